@@ -1,0 +1,121 @@
+"""Times the operators beside the memory floor and their peers. docs/performance.md explains the method."""
+
+import argparse
+import functools
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from peers import PEERS, contenders
+from torch import Tensor
+
+import infini_ops
+from infini_ops._check import timing
+from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Workload
+
+GPU_ROWS: list[Workload] = [
+    *(SwiGLU(tokens, 14336) for tokens in (1, 64, 1024, 8192)),
+    *(RoPE(tokens, 32, 8, 128) for tokens in (1, 64, 2048, 16384)),
+    RoPE(16384, 14, 2, 64),
+    CausalSoftmax(8, 128, 256),
+    CausalSoftmax(32, 1, 4096),
+    CausalSoftmax(32, 1, 131072),
+    CausalSoftmax(2048, 128, 128),
+    CausalSoftmax(512, 512, 512),
+    CausalSoftmax(128, 1023, 1023),
+    CausalSoftmax(32, 2048, 2048),
+    CausalSoftmax(8, 8192, 8192),
+    CausalSoftmax(32, 128, 32768),
+    CausalSoftmax(8, 128, 131072),
+]
+HOST_ROWS: list[Workload] = [SwiGLU(1, 14336), CausalSoftmax(32, 1, 128), RoPE(1, 32, 8, 128)]
+CPU_ROWS: list[Workload] = [
+    *(SwiGLU(tokens, 14336) for tokens in (1, 1024)),
+    *(RoPE(tokens, 32, 8, 128) for tokens in (1, 2048)),
+    CausalSoftmax(32, 1, 4096),
+    CausalSoftmax(32, 1024, 1024),
+]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    device: str
+    rows: list[Workload]
+    measure: timing.Measure
+    baseline: str  # the column that ours is divided by
+
+
+TABLES = {
+    "gpu": Table("Device time", "cuda", GPU_ROWS, timing.gpu_time, "floor"),
+    "host": Table(
+        "Host time", "cuda", HOST_ROWS, functools.partial(timing.wall_time, passes=10), "torch.mul"
+    ),
+    "cpu": Table("CPU time", "cpu", CPU_ROWS, timing.wall_time, "eager"),
+}
+
+
+def negate(a: Tensor, b: Tensor) -> None:
+    torch.neg(a, out=b)
+
+
+def measure_row(table: Table, workload: Workload, dtype: torch.dtype, peers: list[str]) -> dict[str, float]:
+    device = torch.device(table.device)
+    sets = range(timing.input_sets_needed(workload.elements_moved * dtype.itemsize))
+    size = workload.elements_moved // 2
+    pairs = [[torch.randn(size, dtype=dtype, device=device) for _ in range(2)] for _ in sets]
+    if table.baseline == "torch.mul":
+        row = {"torch.mul": table.measure(torch.mul, pairs)}
+    else:
+        row = {"floor": table.measure(negate, pairs)}
+
+    input_sets = [workload.inputs(dtype, device) for _ in sets]
+    for name, call in contenders(workload, input_sets, peers).items():
+        row[name] = table.measure(call, input_sets)
+    return row
+
+
+def markdown(table: Table, rows: dict[str, dict[str, float]]) -> str:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [["Workload", *columns, f"ours / {table.baseline}"], ["---", *["---:"] * (len(columns) + 1)]]
+    for name, row in rows.items():
+        times = [
+            f"{row[c]:.{2 if row[c] < 10 else 1 if row[c] < 1000 else 0}f}" if c in row else ""
+            for c in columns
+        ]
+        lines.append([name, *times, f"{row['ours'] / row[table.baseline]:.2f}"])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    default_tables = ["gpu", "host"] if torch.cuda.is_available() else ["cpu"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=default_tables)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--dtype", choices=["float16", "bfloat16", "float32"], default="bfloat16")
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only the workloads whose name matches")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the times there")
+    options = parser.parse_args()
+
+    results = {}
+    for key in options.tables:
+        table = TABLES[key]
+        if table.device == "cuda" and not torch.cuda.is_available():
+            parser.error(f"the {key} table needs a GPU")
+        threads = f"{torch.get_num_threads()} threads, {infini_ops.build_info()['cpu_isa']}"
+        hardware = torch.cuda.get_device_name() if table.device == "cuda" else threads
+        print(f"\n{table.title} in us: {options.dtype}, {hardware}, torch {torch.__version__}\n", flush=True)
+        results[key] = {
+            workload.name: measure_row(table, workload, getattr(torch, options.dtype), options.peers)
+            for workload in table.rows
+            if re.search(options.rows, workload.name)
+        }
+        print(markdown(table, results[key]), flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

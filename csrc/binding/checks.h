@@ -1,0 +1,55 @@
+// Validation that operators share. It works on symbolic sizes, so that traced calls meet the same rules.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include "binding/errors.h"
+
+namespace infini {
+
+struct Argument {
+  const char* name;
+  at::Tensor tensor;
+};
+
+using Arguments = c10::SmallVector<Argument, 8>;
+
+// Pairs the outputs that a call was given, all or none, with their names.
+inline Arguments name_outs(at::TensorList outs, std::initializer_list<const char*> names) {
+  TORCH_CHECK(outs.empty() || outs.size() == names.size(), "expected ", names.size(), " outputs, got ",
+              outs.size());
+  Arguments named;
+  for (const at::Tensor& out : outs) named.push_back({names.begin()[named.size()], out});
+  return named;
+}
+
+// Where the answer depends on a size that is unknown while tracing, it is yes, and the graph asserts it.
+inline bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
+
+bool same_sizes(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
+
+// A dtype as Python spells it.
+std::string dtype_name(const at::Tensor& tensor);
+
+// The checks of one operator, listed in the order in which it should make them.
+struct Checks {
+  const char* op;
+
+  // Also that all are ordinary strided tensors.
+  void same_device(const Arguments& arguments) const;
+
+  void floating(const Argument& argument) const;
+  void integer(const Argument& argument) const;
+  void same_dtype(const Argument& argument, const Argument& model) const;
+  void same_dtype_or_float32(const Argument& argument, const Argument& model) const;
+
+  void shape(const Argument& argument, c10::SymIntArrayRef expected, const char* source) const;
+  void same_shape(const Argument& argument, const Argument& model) const;
+
+  void no_self_overlap(const Argument& out) const;
+  void apart(const Argument& out, const Argument& other) const;
+  void apart_or_in_place(const Argument& out, const Argument& input) const;
+};
+
+}  // namespace infini

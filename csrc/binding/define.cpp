@@ -1,0 +1,106 @@
+#include "binding/define.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+
+#include "binding/errors.h"
+
+namespace infini {
+namespace {
+
+using c10::DispatchKey;
+
+// Calls visit(schema's argument, value) for each tensor that a boxed call has on its stack.
+template <class Visit>
+void for_each_tensor(const c10::OperatorHandle& op, torch::jit::Stack& stack, Visit visit) {
+  const auto& arguments = op.schema().arguments();
+  auto value = stack.end() - arguments.size();
+  for (const c10::Argument& argument : arguments) {
+    if (value->isTensor() && value->toTensor().defined()) visit(argument, *value);
+    ++value;
+  }
+}
+
+void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
+    const at::Tensor& tensor = value.toTensor();
+    TORCH_CHECK(!(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined(),
+                op.schema().name(), ": out= does not support automatic differentiation, but ",
+                argument.name(), " requires grad. Drop out=, or call it under torch.no_grad()");
+  });
+  const at::AutoDispatchBelowAutograd guard;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
+
+void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  c10::SmallVector<at::Tensor, 2> written;
+  for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
+    if (!argument.alias_info()) return;
+    TORCH_CHECK(!value.toTensor().is_inference() || c10::InferenceMode::is_enabled(), op.schema().name(),
+                ": ", argument.name(),
+                " is an inference tensor, and can only be written inside torch.inference_mode()");
+    written.push_back(value.toTensor());
+  });
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+  }
+  for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
+// torch's fallback for lazily negated views expects an operator to return what it writes, and ours do not.
+void resolve_negations(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  for_each_tensor(op, *stack, [&](const c10::Argument& argument, c10::IValue& value) {
+    if (argument.alias_info() && value.toTensor().is_neg()) {
+      const std::string& qualified_name = op.schema().name();
+      fail(qualified_name.c_str() + qualified_name.rfind(':') + 1, Status::kBadParam, argument.name(),
+           " must be an ordinary tensor, got a negated view");
+    }
+    value = value.toTensor().resolve_neg();
+  });
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::Negative),
+                     stack);
+}
+
+void implement(torch::Library& library, const std::string& name, DispatchKey key, torch::CppFunction kernel) {
+  library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
+}
+
+void define(torch::Library& library, const std::string& name, const std::string& signature, DispatchKey key,
+            torch::CppFunction kernel) {
+  library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
+  implement(library, name, key, std::move(kernel));
+}
+
+// One kernel serves every device, so that one without support gets our error and not the dispatcher's.
+constexpr DispatchKey kEveryDevice = DispatchKey::CompositeExplicitAutograd;
+
+}  // namespace
+
+void define_functional(torch::Library& library, const Schema& schema, torch::CppFunction kernel,
+                       torch::CppFunction check) {
+  const char* returns = schema.outputs.size() == 1 ? "Tensor" : "(Tensor, Tensor)";
+  define(library, schema.name, "(" + schema.arguments + ") -> " + returns, kEveryDevice, std::move(kernel));
+  define(library, "_check_" + schema.name, "(Tensor[] outs, " + schema.arguments + ") -> Tensor[]",
+         DispatchKey::CompositeImplicitAutograd, std::move(check));
+  implement(library, schema.name, DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
+}
+
+void define_out(torch::Library& library, const Schema& schema, torch::CppFunction kernel) {
+  std::string outputs;
+  char alias = 'a';
+  for (const std::string& output : schema.outputs)
+    outputs += c10::str("Tensor(", alias++, "!) ", output, ", ");
+
+  const std::string name = schema.name + "_out";
+  define(library, name, "(" + outputs + schema.arguments + ") -> ()", kEveryDevice, std::move(kernel));
+  implement(library, name, DispatchKey::Autograd,
+            torch::CppFunction::makeFromBoxedFunction<refuse_gradients>());
+  implement(library, name, DispatchKey::ADInplaceOrView,
+            torch::CppFunction::makeFromBoxedFunction<bump_versions>());
+  implement(library, name, DispatchKey::Negative,
+            torch::CppFunction::makeFromBoxedFunction<resolve_negations>());
+}
+
+}  // namespace infini

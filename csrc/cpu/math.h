@@ -1,0 +1,38 @@
+// The CPU's side of core/math.h.
+#pragma once
+
+#include <ATen/cpu/vec/vec.h>
+
+#include "core/math.h"
+
+namespace infini {
+
+template <class T>
+struct Math<at::vec::Vectorized<T>> {
+  using V = at::vec::Vectorized<T>;
+
+  static INFINI_INLINE V reciprocal(V x) { return V(1) / x; }
+
+  // ATen's exp2 is a library call that would take most of a kernel's time, and its inline variants lose NaN
+  // and infinity. For float, this one is good to 2e-7, and gives 0 below 2^-126.5 and infinity above 2^127.5.
+  static INFINI_INLINE V exp2(V x) {
+    if constexpr (std::is_same_v<T, double>) {
+      return x.exp2();
+    } else {
+      // Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
+      const V shifter(0x1.8p23f + 127);
+      x = at::vec::clamp(x, V(-127), V(128));
+      const V shifted = x + shifter, fraction = x - (shifted - shifter);
+      const V whole =
+          at::vec::cast<float>(at::vec::cast<int32_t>(shifted) << at::vec::Vectorized<int32_t>(23));
+
+      V power(1.32647273e-3f);  // a minimax polynomial for 2^fraction on [-0.5, 0.5]
+      for (float coefficient : {9.67151299e-3f, 5.55073358e-2f, 2.40222424e-1f, 6.93147004e-1f, 1.0f}) {
+        power = at::vec::fmadd(power, fraction, V(coefficient));
+      }
+      return power * whole;
+    }
+  }
+};
+
+}  // namespace infini

@@ -1,0 +1,55 @@
+#include "gpu/device.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpu/launch.h"
+
+namespace infini::gpu {
+namespace {
+
+// Has code for exactly the GPUs that the other kernels have.
+__global__ void probe_kernel() {}
+
+DeviceLimits query_limits(int device) {
+  const auto attribute = [device](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+
+  cudaFuncAttributes unused;
+  const cudaError_t probe = cudaFuncGetAttributes(&unused, probe_kernel);
+  if (probe == cudaErrorNoKernelImageForDevice || probe == cudaErrorInvalidDeviceFunction) {
+    cudaGetLastError();
+    const std::string architecture = std::to_string(attribute(cudaDevAttrComputeCapabilityMajor)) + "." +
+                                     std::to_string(attribute(cudaDevAttrComputeCapabilityMinor));
+    throw KernelError(Status::kDeviceArchitectureNotSupported,
+                      "this build has no code for compute capability " + architecture +
+                          "; reinstall infini_ops with TORCH_CUDA_ARCH_LIST=" + architecture);
+  }
+  check(probe);
+
+  const int block_threads = attribute(cudaDevAttrMaxThreadsPerBlock);
+  if (block_threads < kRequiredBlock) {
+    throw KernelError(Status::kDeviceArchitectureNotSupported,
+                      "the GPU must allow " + std::to_string(kRequiredBlock) + " threads a block, got " +
+                          std::to_string(block_threads));
+  }
+  return {std::min(block_threads, kLargestBlock),
+          attribute(cudaDevAttrMultiProcessorCount) * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
+          attribute(cudaDevAttrMaxGridDimY)};
+}
+
+}  // namespace
+
+DeviceLimits device_limits(int device) {
+  thread_local std::vector<std::optional<DeviceLimits>> known;  // per thread, so that no launch takes a lock
+  if (known.size() <= static_cast<size_t>(device)) known.resize(device + 1);
+  if (!known[device]) known[device] = query_limits(device);
+  return *known[device];
+}
+
+}  // namespace infini::gpu

@@ -1,0 +1,30 @@
+// Checked kernel launches.
+#pragma once
+
+#include <string>
+
+#include "core/status.h"
+#include "core/target.h"
+#include "gpu/device.h"
+#include "gpu/vendor.h"
+
+namespace infini::gpu {
+
+// The block size of kernels that have no reason to want another.
+inline constexpr int kBlockThreads = 256;
+
+inline void check(cudaError_t result) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();  // or the caller's next launch would report it again
+  throw KernelError(Status::kInternalError,
+                    std::string(cudaGetErrorName(result)) + ": " + cudaGetErrorString(result));
+}
+
+template <class Args>
+void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args) {
+  void* pointers[] = {&args};
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0,
+                         static_cast<cudaStream_t>(target.stream)));
+}
+
+}  // namespace infini::gpu

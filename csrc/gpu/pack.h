@@ -1,0 +1,90 @@
+// Wide memory accesses: neighbouring elements that move as one.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "core/dtype.h"
+#include "gpu/vendor.h"
+
+namespace infini::gpu {
+
+inline constexpr int kWidestAccess = 16;  // bytes
+
+template <class T>
+inline constexpr int kFullWidth = kWidestAccess / sizeof(T);
+
+template <class Visit>
+void visit_dtype(DType dtype, Visit&& visit) {
+  infini::visit_dtype<Float16, BFloat16>(dtype, visit);
+}
+
+// 16-bit elements stay two to a register until they are used; as an array of their own type, the compiler
+// would split them after each load and join them before each store.
+template <class T, int kWidth>
+struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack {
+  static constexpr bool kIsNarrow = sizeof(T) == 2;
+  using Word = std::conditional_t<kIsNarrow, std::conditional_t<kWidth == 1, uint16_t, uint32_t>, T>;
+
+  Word words[kWidth * sizeof(T) / sizeof(Word)];
+
+  static __device__ __forceinline__ Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
+
+  __device__ __forceinline__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+
+  __device__ __forceinline__ Acc<T> operator[](int i) const {
+    if constexpr (kIsNarrow) {
+      return T::widen(words[i / 2], i % 2);
+    } else {
+      return words[i];
+    }
+  }
+
+  static __device__ __forceinline__ Pack rounded(const Array<Acc<T>, kWidth>& values) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < kWidth; i += kIsNarrow ? 2 : 1) {
+      if constexpr (kIsNarrow) {
+        pack.words[i / 2] = T::round(values[i], values[(i + 1) % kWidth]);
+      } else {
+        pack.words[i] = values[i];
+      }
+    }
+    return pack;
+  }
+};
+
+// Finds the widest pack of T, up to a full access, that every address and count shown to it allows.
+template <class T>
+class PackWidth {
+ public:
+  void must_divide(int64_t elements) {
+    while (elements % width_ != 0) width_ /= 2;
+  }
+
+  template <class Element>
+  void must_align(const Element* first) {
+    const auto address = reinterpret_cast<uintptr_t>(first);
+    if (address % kWidestAccess != 0) must_divide(address / sizeof(Element));
+  }
+
+  void must_be_dense(int64_t stride) {
+    if (stride != 1) width_ = 1;
+  }
+
+  int value() const { return width_; }
+
+ private:
+  int width_ = kFullWidth<T>;
+};
+
+// Calls visit(std::integral_constant<int, value>) for a power of two up to kLargest.
+template <int kLargest, class Visit>
+void visit_power_of_two(int value, Visit&& visit) {
+  if constexpr (kLargest > 1) {
+    if (value < kLargest) return visit_power_of_two<kLargest / 2>(value, visit);
+  }
+  visit(std::integral_constant<int, kLargest>{});
+}
+
+}  // namespace infini::gpu

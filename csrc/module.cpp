@@ -1,0 +1,13 @@
+// The Python module infini_ops._C. Importing it registers the operators; it holds build information only.
+#include <pybind11/pybind11.h>
+
+#include "cpu/isa.h"
+#include "infini_build.h"  // written by setup.py
+
+PYBIND11_MODULE(_C, module) {
+  module.attr("torch_version") = INFINI_TORCH_VERSION;
+  module.attr("gpu_vendor") = INFINI_GPU_VENDOR;
+  module.attr("gpu_architectures") = INFINI_GPU_ARCHITECTURES;
+  module.attr("no_gpu_reason") = INFINI_NO_GPU_REASON;
+  module.def("cpu_isa", [] { return infini::cpu::name(infini::cpu::isa_in_use()); });
+}

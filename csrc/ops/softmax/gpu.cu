@@ -1,0 +1,82 @@
+#include "gpu/math.h"
+#include "gpu/rows.h"
+#include "ops/softmax/params.h"
+
+namespace infini {
+namespace {
+
+// A row program (see gpu/rows.h). Each thread takes exponentials against its own maximum, without waiting for
+// the team's, and one factor for each thread puts that right when the row is written.
+template <class A>
+struct Softmax {
+  static constexpr int kInputs = 1;
+
+  Logits<A> logits;
+
+  struct Summary {
+    A max;
+    A sum;  // of the weights against `max`
+  };
+
+  __device__ __forceinline__ A sum_against(A max, Summary part) const {
+    return part.sum * logits.weight(part.max, max);
+  }
+
+  __device__ __forceinline__ Summary merge(Summary a, Summary b) const {
+    const A max = fmax(a.max, b.max);
+    return {max, sum_against(max, a) + sum_against(max, b)};
+  }
+
+  __device__ __forceinline__ Summary reduce(Summary own) const {
+    const A max = gpu::reduce_team(own.max, Logits<A>::kLowest, gpu::Max{});
+    return {max, gpu::reduce_team(sum_against(max, own), A(0), gpu::Add{})};
+  }
+
+  template <class T, int kWidth, int kPacks>
+  struct Tile {
+    using Share = gpu::Share<T, kWidth, kPacks, 2>;
+
+    Array<A, kWidth> values[kPacks];
+    Summary summary;
+
+    Tile() = default;
+
+    __device__ __forceinline__ Tile(const Softmax& softmax, const Share& share) {
+      const auto x = share.load(0);
+      A max = Logits<A>::kLowest;
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+        if (share.visible_in(p) <= 0) break;
+        values[p] = share.gather(p, Logits<A>::kHidden, [&](int i) { return softmax.logits.logit(x[p][i]); });
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) max = fmax(max, values[p][i]);
+      }
+
+      A sum = 0;
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+        if (share.visible_in(p) <= 0) break;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sum += values[p][i] = softmax.logits.weight(values[p][i], max);
+      }
+      summary = {max, sum};
+    }
+
+    __device__ __forceinline__ void write(const Softmax& softmax, const Share& share, Summary row) const {
+      const A factor =
+          softmax.logits.weight(summary.max, row.max) * (row.sum == 0 ? 0 : Math<A>::reciprocal(row.sum));
+      share.store([&](int p, int i) { return values[p][i] * factor; });
+    }
+  };
+};
+
+}  // namespace
+
+void run_kernel(const SoftmaxParams& params, GpuTarget target) {
+  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    gpu::run_rows<T>(Softmax<Acc<T>>{Logits<Acc<T>>::scaled_by(params.scale)}, params.rows, target);
+  });
+}
+
+}  // namespace infini

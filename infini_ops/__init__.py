@@ -1,0 +1,24 @@
+"""Fast, exact kernels for the memory-bound steps of a transformer layer."""
+
+from ._descriptor import DescriptorError, Status, TensorDescriptor
+from ._gated import SwiGLUDescriptor, silu_and_mul, swiglu
+from ._native import __version__, build_info
+from ._rope import RoPEAlgo, RoPEDescriptor, rope, rope_qk
+from ._softmax import CausalSoftmaxDescriptor, causal_softmax
+
+__all__ = [
+    "CausalSoftmaxDescriptor",
+    "DescriptorError",
+    "RoPEAlgo",
+    "RoPEDescriptor",
+    "Status",
+    "SwiGLUDescriptor",
+    "TensorDescriptor",
+    "__version__",
+    "build_info",
+    "causal_softmax",
+    "rope",
+    "rope_qk",
+    "silu_and_mul",
+    "swiglu",
+]

@@ -1,0 +1,167 @@
+"""Operator calls of a given size, each with its eager PyTorch counterpart and its float64 result."""
+
+import abc
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import infini_ops
+
+from . import exact
+
+Tensors = tuple[Tensor, ...]
+
+
+class Workload(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def elements_moved(self) -> int:
+        """How many elements any implementation has to read and write."""
+
+    @abc.abstractmethod
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors: ...
+
+    @abc.abstractmethod
+    def ours(self, *inputs: Tensor) -> Tensors: ...
+
+    @abc.abstractmethod
+    def eager(self, *inputs: Tensor) -> Tensors: ...
+
+    @abc.abstractmethod
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]: ...
+
+
+def _random(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=device).normal_(std=3)
+
+
+@dataclass(frozen=True)
+class SwiGLU(Workload):
+    tokens: int
+    width: int
+
+    @property
+    def name(self) -> str:
+        return f"swiglu {self.tokens}x{self.width}"
+
+    @property
+    def elements_moved(self) -> int:
+        return 3 * self.tokens * self.width
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return tuple(_random(self.tokens, self.width, dtype=dtype, device=device) for _ in range(2))
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (infini_ops.swiglu(*inputs),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        up, gate = inputs
+        return (F.silu(gate) * up,)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return (exact.swiglu(*inputs),)
+
+
+@dataclass(frozen=True)
+class PackedSwiGLU(SwiGLU):
+    @property
+    def name(self) -> str:
+        return f"silu_and_mul {self.tokens}x{2 * self.width}"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return (_random(self.tokens, 2 * self.width, dtype=dtype, device=device),)
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (infini_ops.silu_and_mul(*inputs),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        gate, up = inputs[0].chunk(2, dim=-1)
+        return super().eager(up, gate)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return (exact.silu_and_mul(*inputs),)
+
+
+@dataclass(frozen=True)
+class CausalSoftmax(Workload):
+    batch: int
+    seq: int
+    total: int
+
+    @property
+    def name(self) -> str:
+        return f"causal_softmax {self.batch}x{self.seq}x{self.total}"
+
+    @property
+    def elements_moved(self) -> int:
+        return self.batch * (2 * self.seq * self.total - math.comb(self.seq, 2))
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        """The scores, and the mask that a model would keep at hand for eager PyTorch."""
+        x = _random(self.batch, self.seq, self.total, dtype=dtype, device=device)
+        return x, ~exact.visible_columns(x)
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (infini_ops.causal_softmax(inputs[0]),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        x, hidden = inputs
+        return (x.masked_fill(hidden, -torch.inf).softmax(-1),)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return (exact.causal_softmax(inputs[0]),)
+
+
+@dataclass(frozen=True)
+class RoPE(Workload):
+    """Rotates q and k, or q alone where k has no heads."""
+
+    tokens: int
+    q_heads: int
+    k_heads: int
+    dim: int
+
+    @property
+    def name(self) -> str:
+        if self.k_heads == 0:
+            return f"rope {self.tokens}x{self.q_heads}x{self.dim}"
+        return f"rope_qk {self.tokens}x({self.q_heads}+{self.k_heads})x{self.dim}"
+
+    @property
+    def elements_moved(self) -> int:
+        return 2 * self.tokens * (self.q_heads + self.k_heads) * self.dim
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        """Positions and tables; then the tables as transformers hands them to a layer; then q and k."""
+        positions = torch.arange(self.tokens, device=device)
+        angles = (positions[:, None] + 1.0) * 10000 ** -torch.linspace(0, 1, self.dim // 2, device=device)
+        sin, cos = angles.sin().to(dtype), angles.cos().to(dtype)
+        counts = filter(None, (self.q_heads, self.k_heads))
+        heads = (_random(1, self.tokens, count, self.dim, dtype=dtype, device=device) for count in counts)
+        return positions, sin, cos, sin.repeat(1, 1, 2), cos.repeat(1, 1, 2), *heads
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        positions, sin, cos, _, _, *heads = inputs
+        if self.k_heads == 0:
+            return (infini_ops.rope(heads[0], positions, sin, cos),)
+        return infini_ops.rope_qk(heads[0], heads[1], positions, sin, cos)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        _, _, _, sin, cos, *heads = inputs
+
+        def rotated(x: Tensor) -> Tensor:
+            a, b = x.chunk(2, dim=-1)
+            return x * cos.unsqueeze(2) + torch.cat((-b, a), dim=-1) * sin.unsqueeze(2)
+
+        return tuple(map(rotated, heads))
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        positions, sin, cos, _, _, *heads = inputs
+        return tuple(exact.rope(x, positions, sin, cos) for x in heads)

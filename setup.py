@@ -1,0 +1,118 @@
+"""Builds infini_ops._C: the CPU kernels, and the GPU kernels where torch and a compiler allow."""
+
+import contextlib
+import json
+import os
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from setuptools import Extension, setup
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT / "build_support"))
+
+from toolchain import Gpu, NoGpu, find_gpu_toolchain  # noqa: E402
+
+GPU = find_gpu_toolchain()
+if isinstance(GPU, Gpu):  # cpp_extension reads the first when it is imported
+    os.environ["CUDA_HOME"] = GPU.toolkit
+    os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(GPU.architectures)
+
+from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension  # noqa: E402
+
+# Every cpu.cpp is compiled for each of these too. The order is the link order: of an inline function that
+# several builds emit, the linker keeps the first, which must be the one that most processors can run.
+AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
+AVX512_FLAGS = [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
+AVX512_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 warns about its own intrinsics
+VECTOR_ISAS = {"AVX2": AVX2_FLAGS, "AVX512": AVX512_FLAGS} if platform.machine() == "x86_64" else {}
+
+# Without OpenMP, at::parallel_for silently runs on one thread.
+OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
+CXX_FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-Wno-unknown-pragmas", *OPENMP]
+NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden"]
+
+
+def sources(pattern: str) -> list[str]:
+    return sorted(str(path.relative_to(ROOT)) for path in (ROOT / "csrc").rglob(pattern))
+
+
+def make_extension() -> Extension:
+    with_gpu = isinstance(GPU, Gpu)
+    features = {"INFINI_WITH_GPU": with_gpu, "INFINI_WITH_AVX": bool(VECTOR_ISAS)}
+    kind: Any = CUDAExtension if with_gpu else CppExtension
+    extension: Extension = kind(
+        "infini_ops._C",
+        sources("*.cpp") + (sources("*.cu") if with_gpu else []),
+        include_dirs=[str(ROOT / "csrc")],
+        define_macros=[(name, "1") for name, enabled in features.items() if enabled],
+        extra_compile_args={"cxx": list(CXX_FLAGS), "nvcc": list(NVCC_FLAGS)},
+        extra_link_args=list(OPENMP),
+    )
+    return extension
+
+
+def write_build_header(directory: Path) -> None:
+    facts = {
+        "TORCH_VERSION": str(torch.__version__),
+        "GPU_VENDOR": GPU.vendor if isinstance(GPU, Gpu) else "",
+        "GPU_ARCHITECTURES": " ".join(GPU.architectures) if isinstance(GPU, Gpu) else "",
+        "NO_GPU_REASON": GPU.reason if isinstance(GPU, NoGpu) else "",
+    }
+    text = "".join(f"#define INFINI_{name} {json.dumps(value)}\n" for name, value in facts.items())
+    header = directory / "infini_build.h"
+    if not header.exists() or header.read_text() != text:
+        directory.mkdir(parents=True, exist_ok=True)
+        header.write_text(text)
+
+
+def announce(message: str) -> None:
+    """Prints to the terminal too, because pip shows a build's output only when it fails."""
+    print(message, file=sys.stderr)
+    if not sys.stderr.isatty():
+        with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+            print(f"\n{message}", file=terminal)
+
+
+class Build(BuildExtension):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        # ninja knows what is out of date, and a lasting directory lets editable installs profit from it.
+        self.force = True
+        self.build_temp = str(ROOT / "build" / f"{sys.implementation.cache_tag}-torch-{torch.__version__}")
+
+    def build_extension(self, extension: Extension) -> None:
+        if isinstance(GPU, NoGpu):
+            announce(f"infini_ops: building the CPU kernels only, because {GPU.reason}.")
+        write_build_header(Path(self.build_temp))
+        extension.include_dirs.append(self.build_temp)
+
+        compile_once = self.compiler.compile
+
+        def compile_every_isa(
+            files: list[str], output_dir: str, extra_postargs: Any, **rest: Any
+        ) -> list[str]:
+            def compile_isa(isa: str) -> list[str]:
+                flags = [*extra_postargs["cxx"], f"-DCPU_CAPABILITY={isa}", f"-DCPU_CAPABILITY_{isa}"]
+                objects: list[str] = compile_once(
+                    sources("cpu.cpp") if isa in VECTOR_ISAS else files,
+                    output_dir=os.path.join(output_dir, isa.lower()),
+                    extra_postargs={**extra_postargs, "cxx": flags + VECTOR_ISAS.get(isa, [])},
+                    **rest,
+                )
+                return objects
+
+            isas = ["DEFAULT", *VECTOR_ISAS]
+            side_by_side = self.use_ninja and "MAX_JOBS" not in os.environ
+            with ThreadPoolExecutor(len(isas) if side_by_side else 1) as pool:
+                return [path for objects in pool.map(compile_isa, isas) for path in objects]
+
+        self.compiler.compile = compile_every_isa
+        super().build_extension(extension)
+
+
+setup(ext_modules=[make_extension()], cmdclass={"build_ext": Build})

@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+import infini_ops
+from infini_ops._check import exact
+
+ROOT = Path(__file__).parent.parent
+INFINICORE_LAYOUTS = json.loads((ROOT / "tests" / "data" / "infinicore_layouts.json").read_text())
+
+
+def infinicore_cases(op):
+    return [(layout, mode) for layout in INFINICORE_LAYOUTS[op] for mode in layout["modes"]]
+
+
+def wide(shape, dtype=torch.float32, device="cpu"):
+    """Random values of both signs, over several orders of magnitude."""
+    magnitudes = torch.empty(shape, device=device, dtype=torch.float64).uniform_(-5, 3).exp()
+    return (torch.randn_like(magnitudes) * magnitudes).to(dtype)
+
+
+def tables(*shape, dtype=torch.float32, device="cpu"):
+    angles = torch.rand(shape, dtype=torch.float64, device=device) * 100
+    return angles.sin().to(dtype), angles.cos().to(dtype)
+
+
+def strided(shape, strides, dtype, device, offset=0):
+    """A view with random values, in a buffer that has more of them on both sides."""
+    strides = strides or torch.empty(shape, device="meta").stride()
+    extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if size)
+    return wide(64 + offset + extent + 64, dtype, device).as_strided(shape, strides, 64 + offset)
+
+
+def whole_buffer(view):
+    return view.as_strided([view.untyped_storage().nbytes() // view.element_size()], [1], 0)
+
+
+def assert_accurate(actual, expected):
+    error = expected.error_of(actual)
+    if error.numel() and error.max() > 1:
+        index = tuple(int(i) for i in torch.unravel_index(error.argmax(), error.shape))
+        raise AssertionError(
+            f"{int((error > 1).sum())} of {list(error.shape)} are wrong. At {index}, expected "
+            f"{expected.value[index].item()}, got {actual[index].item()}: {error.max():.3g} x the limit"
+        )
+
+
+def assert_writes_only(call, *outs_and_expected):
+    """Checks each output, and that the rest of their buffers is as it was."""
+    outs = [out for out, _ in outs_and_expected]
+    before = [whole_buffer(out).clone() for out in outs]
+    call()
+    for (out, expected), old in zip(outs_and_expected, before, strict=True):
+        assert_accurate(out, expected)
+        for written in (other for other in outs if shares_buffer(other, out)):
+            old.as_strided(written.shape, written.stride(), written.storage_offset()).copy_(written)
+        torch.testing.assert_close(whole_buffer(out), old, rtol=0, atol=0, equal_nan=True)
+
+
+def shares_buffer(a, b):
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+def run_python(*arguments, **environment):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+
+
+@dataclass
+class Example:
+    """A small valid call, for tests of what all operators have in common."""
+
+    name: str
+    data: list  # the tensors that the outputs correspond to
+    rest: list  # the other arguments
+
+    @property
+    def arguments(self):
+        return [*self.data, *self.rest]
+
+    def __call__(self, *data, out=None):
+        """Takes and returns a tuple of outputs, however many there are."""
+        if out is not None and len(out) == 1:
+            (out,) = out
+        result = getattr(infini_ops, self.name)(*(data or self.data), *self.rest, out=out)
+        return result if isinstance(result, tuple) else (result,)
+
+    def expected(self, *data):
+        data = data or self.data
+        if self.name.startswith("rope"):
+            return tuple(exact.rope(x, *self.rest) for x in data)
+        return (getattr(exact, self.name)(*data),)
+
+    def new_outputs(self):
+        return tuple(wide(e.value.shape, self.data[0].dtype, self.data[0].device) for e in self.expected())
+
+    def assert_right(self, results, *data):
+        for result, expected in zip(results, self.expected(*data), strict=True):
+            assert_accurate(result, expected)
+
+
+OPERATORS = ["rope", "rope_qk", "causal_softmax", "swiglu", "silu_and_mul"]
+
+
+def example(name, dtype=torch.float32, device="cpu", batch=2, seq=5):
+    if name.startswith("rope"):
+        heads = [4, 2] if name == "rope_qk" else [4]
+        rest = [torch.randint(20, (batch, seq), device=device), *tables(20, 8, dtype=dtype, device=device)]
+        return Example(name, [wide((batch, seq, count, 16), dtype, device) for count in heads], rest)
+    shape = (batch, 4, seq, 2 * seq + 6)
+    return Example(name, [wide(shape, dtype, device) for _ in range(2 if name == "swiglu" else 1)], [])

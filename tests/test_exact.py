@@ -1,0 +1,58 @@
+"""The yardstick itself: the formulas against plain Python, and the accuracy rule against near misses."""
+
+import math
+
+import pytest
+import torch
+from helpers import tables, wide
+
+from infini_ops._check import exact
+
+
+def test_swiglu_formula():
+    up, gate = wide(20, torch.float64), wide(20, torch.float64)
+    by_hand = [
+        u * g * math.exp(g) / (math.exp(g) + 1) for u, g in zip(up.tolist(), gate.tolist(), strict=True)
+    ]
+    assert exact.swiglu(up, gate).value.tolist() == pytest.approx(by_hand, rel=1e-14)
+    assert exact.silu_and_mul(torch.cat([gate, up])).value.tolist() == pytest.approx(by_hand, rel=1e-14)
+
+
+def test_softmax_formula():
+    x = torch.tensor([[1, 3, 50], [2, 2, 4]], dtype=torch.float64).log() / 2
+    by_hand = [1 / 4, 3 / 4, 0, 2 / 8, 2 / 8, 4 / 8]
+    assert exact.causal_softmax(x, scale=2).value.flatten().tolist() == pytest.approx(by_hand, rel=1e-14)
+
+
+@pytest.mark.parametrize(("algo", "pairs"), [(0, [(0, 1), (2, 3)]), (1, [(0, 2), (1, 3)])])
+def test_rope_formula_is_complex_multiplication(algo, pairs):
+    x, (sin, cos) = wide((1, 1, 5), torch.float64), tables(3, 2, dtype=torch.float64)
+    y = exact.rope(x, torch.tensor([2]), sin, cos, algo, rotary_dim=4).value[0, 0]
+    for column, (a, b) in enumerate(pairs):
+        turned = complex(x[0, 0, a], x[0, 0, b]) * complex(cos[2, column], sin[2, column])
+        assert complex(y[a], y[b]) == pytest.approx(turned, rel=1e-14)
+    assert y[4] == x[0, 0, 4]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "right", "wrong"),
+    [
+        (torch.float16, 1 + 2**-10, 1 + 2**-9),
+        (torch.bfloat16, 1 + 2**-7, 1 + 2**-6),
+        (torch.float32, 1 + 1.9e-5, 1 + 2.1e-5),
+        (torch.float64, 1 + 0.9e-12, 1 + 1.1e-12),
+    ],
+)
+def test_accuracy_rule(dtype, right, wrong):
+    def passes(value, actual):
+        expected = exact.Exact(torch.tensor(value, dtype=torch.float64))
+        return bool(expected.error_of(torch.tensor(actual, dtype=dtype)) <= 1)
+
+    assert passes(1, right)
+    assert passes(1e-31, 0)
+    for special in (math.nan, math.inf, -math.inf, 0):
+        assert passes(special, special)
+        assert not passes(1, special)
+        assert not passes(special, 1)
+    assert not passes(1, wrong)
+    assert not passes(math.inf, -math.inf)

@@ -1,0 +1,114 @@
+"""What only a GPU has: streams, graphs, and room for tensors past 32-bit offsets."""
+
+import pytest
+import torch
+from helpers import OPERATORS, assert_accurate, example, run_python, tables, wide
+
+import infini_ops
+from infini_ops._check import exact
+
+pytestmark = pytest.mark.gpu
+
+
+def fill_late(stream, targets, values):
+    """Keeps the stream busy and then fills the targets, so that a kernel on another stream is too early."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(50_000_000)
+        for target, value in zip(targets, values, strict=True):
+            target.copy_(value)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_work_goes_to_the_current_stream(name):
+    call, stream = example(name, device="cuda"), torch.cuda.Stream()
+    data, outs = [torch.zeros_like(x) for x in call.data], call()
+    fill_late(stream, data, call.data)
+    with torch.cuda.stream(stream):
+        call(*data, out=outs)
+    torch.cuda.synchronize()
+    call.assert_right(outs)
+
+
+def test_a_descriptor_takes_a_stream():
+    call, stream = example("swiglu", device="cuda"), torch.cuda.Stream()
+    data, (out,) = [torch.zeros_like(x) for x in call.data], call()
+    descriptor = infini_ops.SwiGLUDescriptor.create(out, *data, device="cuda")
+    fill_late(stream, data, call.data)
+    descriptor.calculate(out, *data, stream=stream)
+    torch.cuda.synchronize()
+    call.assert_right([out])
+
+
+def test_a_descriptor_refuses_a_missing_gpu():
+    x = torch.empty(4)
+    with pytest.raises(infini_ops.DescriptorError, match="BAD_PARAM: device must exist"):
+        infini_ops.SwiGLUDescriptor.create(x, x, x, device=f"cuda:{torch.cuda.device_count()}")
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_gpu_that_is_not_current(name):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    call = example(name, device="cuda:1")
+    call.assert_right(call())
+    assert torch.cuda.current_device() == 0
+
+
+def capture_first_calls():
+    calls = [example(name, device="cuda") for name in OPERATORS]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = [call() for call in calls]
+    for call in calls:
+        for x in call.data:
+            x.copy_(wide(x.shape, device="cuda"))
+    graph.replay()
+    for call, result in zip(calls, results, strict=True):
+        call.assert_right(result)
+
+
+def test_the_first_call_of_a_process_can_be_captured():
+    process = run_python("-c", "import test_gpu; test_gpu.capture_first_calls()", PYTHONPATH="tests")
+    assert process.returncode == 0, process.stderr
+
+
+def huge(*shape):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 24 * 2**30:
+        pytest.skip("needs 24 GiB of free GPU memory")
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+
+
+def samples(length):
+    return [0, length // 4, length // 2 - 1, length // 2, length - 2, length - 1]
+
+
+@pytest.mark.parametrize("width", [28672, 28674], ids=["packs", "elements"])
+def test_gate_up_past_32_bits(width):
+    gate_up = huge(149_910, width)
+    rows = samples(len(gate_up))
+    assert_accurate(infini_ops.silu_and_mul(gate_up)[rows], exact.silu_and_mul(gate_up[rows]))
+
+
+def test_rope_past_32_bits():
+    x, (sin, cos) = huge(1_048_577, 32, 128), tables(100, 64, device="cuda")
+    pos_ids, rows = torch.randint(100, x.shape[:1], device="cuda"), samples(len(x))
+    expected = exact.rope(x[rows], pos_ids[rows], sin, cos)
+    assert_accurate(infini_ops.rope(x, pos_ids, sin, cos, out=x)[rows], expected)
+
+
+@pytest.mark.parametrize("shape", [(4100, 1024, 1024), (2**29 + 3, 1, 8)])
+def test_softmax_past_32_bits(shape):
+    x = huge(*shape)
+    rows = samples(len(x))
+    expected = exact.causal_softmax(x[rows])
+    assert_accurate(infini_ops.causal_softmax(x, out=x)[rows], expected)
+
+
+def test_one_softmax_row_past_32_bits():
+    x = huge(1, 2**32 + 5).fill_(-torch.inf)
+    columns = samples(x.shape[1])
+    x[:, columns] = wide((1, len(columns)), x.dtype, "cuda")
+    expected = exact.causal_softmax(x[:, columns])
+    assert_accurate(infini_ops.causal_softmax(x, out=x)[:, columns], expected)
