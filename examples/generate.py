@@ -51,9 +51,9 @@ class Layer:
         return mixed.transpose(0, 1).flatten(1)
 
     def __call__(self, x: Tensor, start: int, positions: Tensor, sin: Tensor, cos: Tensor) -> Tensor:
-        x = x + self.project(self.attend(self.attention_norm(x), start, positions, sin, cos))
-        update: Tensor = self.down(infini_ops.silu_and_mul(F.linear(self.mlp_norm(x), *self.gate_up)))
-        return x + update
+        x += self.project(self.attend(self.attention_norm(x), start, positions, sin, cos))
+        x += self.down(infini_ops.silu_and_mul(F.linear(self.mlp_norm(x), *self.gate_up)))
+        return x
 
 
 class Decoder:

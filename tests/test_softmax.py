@@ -7,8 +7,8 @@ from helpers import assert_accurate, assert_writes_only, infinicore_cases, strid
 from infini_ops import causal_softmax
 from infini_ops._check import exact
 
-# A row for each kind of kernel: part of a warp, ragged, a block, tiled.
-WIDTHS = [8, 37, 1024, 4099, 40_000]
+# A row for each kind of kernel: part of a warp, ragged, a block, a cluster, a loop.
+WIDTHS = [8, 37, 1024, 4099, 20_003, 140_000]
 
 
 def check(x, out, scale=1.0):
@@ -34,7 +34,7 @@ def test_every_short_width(dtype, device):
         check(x, x)
 
 
-@pytest.mark.parametrize("power", range(8, 18))
+@pytest.mark.parametrize("power", range(8, 19))
 def test_widths_around_powers_of_two(power, dtype, device):
     for width in (2**power + extra for extra in (-1, 0, 1, 8, 15, 2 ** (power - 1))):
         check(*(strided((9, width), None, dtype, device) for _ in range(2)))

@@ -20,8 +20,8 @@ DeviceLimits query_limits(int device) {
     return value;
   };
 
-  cudaFuncAttributes unused;
-  const cudaError_t probe = cudaFuncGetAttributes(&unused, probe_kernel);
+  cudaFuncAttributes code;
+  const cudaError_t probe = cudaFuncGetAttributes(&code, probe_kernel);
   if (probe == cudaErrorNoKernelImageForDevice || probe == cudaErrorInvalidDeviceFunction) {
     cudaGetLastError();
     const std::string architecture = std::to_string(attribute(cudaDevAttrComputeCapabilityMajor)) + "." +
@@ -38,7 +38,14 @@ DeviceLimits query_limits(int device) {
                       "the GPU must allow " + std::to_string(kRequiredBlock) + " threads a block, got " +
                           std::to_string(block_threads));
   }
-  return {std::min(block_threads, kLargestBlock),
+
+  // The probe needs no registers. Blocks twice the size take as much of a multiprocessor as real ones do.
+  int possible_cluster = 1, cluster_blocks = kLargestCluster;
+  check(query_cluster_blocks(&possible_cluster, reinterpret_cast<const void*>(probe_kernel), code,
+                             2 * kRequiredBlock));
+  while (cluster_blocks > std::max(possible_cluster, 1)) cluster_blocks /= 2;
+
+  return {std::min(block_threads, kLargestBlock), cluster_blocks,
           attribute(cudaDevAttrMultiProcessorCount) * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
           attribute(cudaDevAttrMaxGridDimY)};
 }

@@ -21,10 +21,12 @@ inline void check(cudaError_t result) {
 }
 
 template <class Args>
-void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args) {
+void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args, unsigned cluster = 1) {
+  const auto function = reinterpret_cast<const void*>(kernel);
+  const auto stream = static_cast<cudaStream_t>(target.stream);
   void* pointers[] = {&args};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0,
-                         static_cast<cudaStream_t>(target.stream)));
+  check(cluster == 1 ? cudaLaunchKernel(function, grid, block, pointers, 0, stream)
+                     : launch_in_clusters(function, grid, block, cluster, pointers, stream));
 }
 
 }  // namespace infini::gpu

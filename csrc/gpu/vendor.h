@@ -52,4 +52,46 @@ __device__ __forceinline__ float fast_reciprocal(float x) {
   return x;
 }
 
+// Blocks that run together and reach each other's shared memory. Where there are none, a block is its own.
+struct Cluster {
+#if __CUDA_ARCH__ >= 900
+  static __device__ __forceinline__ unsigned size() { return __clusterSizeInBlocks(); }
+  static __device__ __forceinline__ unsigned rank() { return __clusterRelativeBlockRank(); }
+  static __device__ __forceinline__ void arrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+  static __device__ __forceinline__ void wait() { __cluster_barrier_wait(); }
+  static __device__ __forceinline__ void sync() { __cluster_barrier_arrive(), wait(); }
+  template <class T>
+  static __device__ __forceinline__ T* in_block(T* shared, unsigned rank) {
+    return static_cast<T*>(__cluster_map_shared_rank(shared, rank));
+  }
+#else
+  static __device__ __forceinline__ unsigned size() { return 1; }
+  static __device__ __forceinline__ unsigned rank() { return 0; }
+  static __device__ __forceinline__ void arrive() {}
+  static __device__ __forceinline__ void wait() {}
+  static __device__ __forceinline__ void sync() { __syncthreads(); }
+  template <class T>
+  static __device__ __forceinline__ T* in_block(T* shared, unsigned) {
+    return shared;
+  }
+#endif
+};
+
+inline cudaError_t launch_in_clusters(const void* kernel, dim3 grid, dim3 block, unsigned cluster,
+                                      void** args, cudaStream_t stream) {
+  cudaLaunchAttribute attribute{cudaLaunchAttributeClusterDimension};
+  attribute.val.clusterDim = {cluster, 1, 1};
+  const cudaLaunchConfig_t config{grid, block, 0, stream, &attribute, 1};
+  return cudaLaunchKernelExC(&config, kernel, args);
+}
+
+// The most blocks of this size that a cluster may have. Both the device and the loaded code must know
+// clusters.
+inline cudaError_t query_cluster_blocks(int* blocks, const void* kernel, const cudaFuncAttributes& code,
+                                        dim3 block) {
+  *blocks = 1;
+  const cudaLaunchConfig_t config{dim3(8), block};
+  return code.ptxVersion >= 90 ? cudaOccupancyMaxPotentialClusterSize(blocks, kernel, &config) : cudaSuccess;
+}
+
 }  // namespace infini::gpu

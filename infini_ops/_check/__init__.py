@@ -1,1 +1,1 @@
-"""Measures the operators against float64 and against eager PyTorch, for the main job, tests and benchmarks."""
+"""Measures the operators against float64 and eager PyTorch, for the main job, tests and benchmarks."""

@@ -47,7 +47,7 @@ def visible_columns(x: Tensor) -> Tensor:
 
 
 def causal_softmax(x: Tensor, scale: float = 1.0) -> Exact:
-    # Tensor.softmax is too coarse to judge float64: its sum drifts in long rows, and scaling first loses digits.
+    # Tensor.softmax cannot judge float64: its sum drifts in long rows, and scaling first loses digits.
     hidden = ~visible_columns(x)
     signed = (x.double() * ((scale > 0) - (scale < 0))).masked_fill(hidden, -torch.inf)
     nothing_left = (signed == -torch.inf).all(-1, keepdim=True)

@@ -5,8 +5,8 @@
 namespace infini {
 namespace {
 
-// A row program (see gpu/rows.h). Each thread takes exponentials against its own maximum, without waiting for
-// the team's, and one factor for each thread puts that right when the row is written.
+// A row program (see gpu/row_kernel.h). Each thread takes exponentials against its own maximum, without
+// waiting for the team's, and one factor for each thread puts that right when the row is written.
 template <class A>
 struct Softmax {
   static constexpr int kInputs = 1;
@@ -27,9 +27,10 @@ struct Softmax {
     return {max, sum_against(max, a) + sum_against(max, b)};
   }
 
-  __device__ __forceinline__ Summary reduce(Summary own) const {
-    const A max = gpu::reduce_team(own.max, Logits<A>::kLowest, gpu::Max{});
-    return {max, gpu::reduce_team(sum_against(max, own), A(0), gpu::Add{})};
+  template <class Reduction>
+  __device__ __forceinline__ Summary reduce(Summary own, Reduction over_threads) const {
+    const A max = over_threads(own.max, Logits<A>::kLowest, gpu::Max{});
+    return {max, over_threads(sum_against(max, own), A(0), gpu::Add{})};
   }
 
   template <class T, int kWidth, int kPacks>

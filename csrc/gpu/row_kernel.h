@@ -1,0 +1,105 @@
+// The kernel that runs a row program: a reduction over each row, then an output for each column that depends
+// on its result. The kernel moves the data, and the program supplies the arithmetic:
+//
+//   static constexpr int kInputs;
+//   struct Summary;                       // of some columns
+//   Summary merge(Summary, Summary);
+//   Summary reduce(Summary, Reduction);   // over threads; see gpu/reduce.h
+//   template <class T, int kWidth, int kPacks> struct Tile {
+//     Tile(program, Share);               // loads a thread's share, and keeps what write needs
+//     Summary summary;
+//     void write(program, Share, Summary of_row);
+//   };
+#pragma once
+
+#include "core/rows.h"
+#include "gpu/indexer.h"
+#include "gpu/reduce.h"
+#include "gpu/row_share.h"
+
+namespace infini::gpu {
+
+// A team of threads keeps one tile of a row in registers.
+enum class Tiling {
+  kOne,      // the tile is the whole row
+  kCluster,  // each block of a cluster holds a tile
+  kLoop,     // the team walks over the tiles, and reads all but the last a second time
+};
+
+template <class Program>
+struct RowArgs {
+  static constexpr int kOperands = 1 + Program::kInputs;
+
+  Program program;
+  int64_t columns;
+  Array<void*, kOperands> data;
+  Offsets<kOperands> column_strides;
+  Indexer<kOperands + 1> rows;
+};
+
+// With kWidth > 1 the operands are dense and aligned alike. A row's aligned body then moves in packs, and the
+// few columns before and after it, the edge, go to one thread each.
+template <class Program, class T, int kWidth, int kPacks, Tiling kTiling>
+__global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Program> args) {
+  constexpr int kOperands = RowArgs<Program>::kOperands;
+  constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
+  using Index = std::conditional_t<kLoops, int64_t, int>;
+  const Program& program = args.program;
+  if constexpr (kClustered) Cluster::arrive();
+
+  // A team past the last row gets no columns rather than leaving, since its lanes take part in shuffles.
+  const uint32_t row = kClustered ? blockIdx.x / Cluster::size() : blockIdx.x * blockDim.y + threadIdx.y;
+  const auto at = args.rows.offsets(row);
+  Span<T, kOperands, Index> whole;
+#pragma unroll
+  for (int k = 0; k < kOperands; ++k) {
+    whole.row[k] = static_cast<T*>(args.data[k]) + at[k];
+    whole.column_strides[k] = kWidth > 1 ? 1 : args.column_strides[k];
+  }
+  whole.end = row < args.rows.count ? static_cast<Index>(args.columns) : 0;
+  whole.visible_end = static_cast<Index>(at[Rows<kOperands>::kVisible]);
+
+  const int lane = threadIdx.x;
+  const Index to_alignment = (0 - reinterpret_cast<uintptr_t>(whole.row[0])) / sizeof(T) % kWidth;
+  const Index body_begin = min(to_alignment, whole.end);
+  auto body = whole;
+  body.end = body_begin + ((whole.end - body_begin) & -kWidth);
+  const Index edge_column = lane < body_begin ? lane : body.end + lane - body_begin;
+  Index held = kClustered ? Cluster::rank() : 0;
+  const bool has_edge = kWidth > 1 && held == 0 && edge_column < whole.end;
+
+  const Index first_column = body_begin + lane * kWidth, tile_columns = blockDim.x * kWidth * kPacks;
+  const auto share_of_tile = [&](Index t) {
+    return body.template share_from<kWidth, kPacks>(first_column + t * tile_columns);
+  };
+  const auto share_of_edge = [&] { return whole.template share_from<1, 1>(edge_column); };
+
+  using Tile = typename Program::template Tile<T, kWidth, kPacks>;
+  using EdgeTile = typename Program::template Tile<T, 1, 1>;
+  EdgeTile edge;
+  Tile tile(program, share_of_tile(held));
+  auto summary = tile.summary;
+  if constexpr (kLoops) {
+    while (body_begin + (held + 1) * tile_columns < body.end) {
+      tile = Tile(program, share_of_tile(++held));
+      summary = program.merge(summary, tile.summary);
+    }
+  }
+  if (has_edge) {
+    edge = EdgeTile(program, share_of_edge());
+    summary = program.merge(summary, edge.summary);
+  }
+
+  summary = program.reduce(summary, OverTeam{});
+  if constexpr (kClustered)
+    summary = program.reduce(exchange_in_cluster(summary), OverLanes{Cluster::size()});
+
+  if (has_edge) edge.write(program, share_of_edge(), summary);
+  tile.write(program, share_of_tile(held), summary);
+  if constexpr (kLoops) {
+    // Backwards, because the later tiles are the likelier to be in L2 still.
+    while (held-- > 0) Tile(program, share_of_tile(held)).write(program, share_of_tile(held), summary);
+  }
+}
+
+}  // namespace infini::gpu
