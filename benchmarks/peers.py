@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 import infini_ops
+from backward import SwiGLUBackward
 from infini_ops._check.timing import Call, InputSets
 from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Workload
 
 PEERS = ["compile", "liger"]
+LIGER_LONGEST_ROW = 65536
 
 
 def contenders(workload: Workload, input_sets: InputSets, peers: list[str]) -> dict[str, Call]:
@@ -30,28 +32,29 @@ def contenders(workload: Workload, input_sets: InputSets, peers: list[str]) -> d
 
 
 def in_place(workload: Workload) -> Call | None:
-    match workload:
-        case SwiGLU():
-            return lambda up, gate: infini_ops.swiglu(up, gate, out=up)
-        case RoPE():
-            return lambda ids, sin, cos, _sin, _cos, q, k: infini_ops.rope_qk(q, k, ids, sin, cos, out=(q, k))
-        case CausalSoftmax():
-            return lambda x, _hidden: infini_ops.causal_softmax(x, out=x)
-    return None
+    calls: dict[type, Call] = {
+        SwiGLU: lambda up, gate: infini_ops.swiglu(up, gate, out=up),
+        RoPE: lambda ids, sin, cos, _sin, _cos, q, k: infini_ops.rope_qk(q, k, ids, sin, cos, out=(q, k)),
+        CausalSoftmax: lambda x, _hidden: infini_ops.causal_softmax(x, out=x),
+    }
+    return calls.get(type(workload))
 
 
 def liger(workload: Workload) -> Call | None:
+    """Its RoPE and its SwiGLU backward work in place. Its softmax has no mask."""
+    from liger_kernel.ops.swiglu import swiglu_backward
     from liger_kernel.transformers import functional
 
-    def rope_in_place(*inputs: Tensor) -> object:
+    def rope(*inputs: Tensor) -> object:
         *_, sin, cos, q, k = inputs
         return functional.liger_rope(q.transpose(1, 2), k.transpose(1, 2), cos, sin)
 
-    match workload:
-        case SwiGLU():
-            return lambda up, gate: functional.liger_swiglu(gate, up)
-        case RoPE():
-            return rope_in_place
-        case CausalSoftmax(total=total) if total <= 65536:  # its softmax has no mask, and no longer rows
-            return lambda x, _hidden: functional.liger_softmax(x)
-    return None
+    if isinstance(workload, CausalSoftmax) and workload.total > LIGER_LONGEST_ROW:
+        return None
+    calls: dict[type, Call] = {
+        SwiGLU: lambda up, gate: functional.liger_swiglu(gate, up),
+        SwiGLUBackward: lambda grad, up, gate: swiglu_backward(gate, up, grad),
+        RoPE: rope,
+        CausalSoftmax: lambda x, _hidden: functional.liger_softmax(x),
+    }
+    return calls.get(type(workload))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from peers import PEERS, contenders
 from torch import Tensor
 
 import infini_ops
+from backward import CausalSoftmaxBackward, RoPEBackward, SwiGLUBackward
 from infini_ops._check import timing
 from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Workload
+from peers import PEERS, contenders
 
 GPU_ROWS: list[Workload] = [
     *(SwiGLU(tokens, 14336) for tokens in (1, 64, 1024, 8192)),
@@ -29,6 +30,9 @@ GPU_ROWS: list[Workload] = [
     CausalSoftmax(8, 8192, 8192),
     CausalSoftmax(32, 128, 32768),
     CausalSoftmax(8, 128, 131072),
+    SwiGLUBackward(8192, 14336),
+    RoPEBackward(16384, 32, 8, 128),
+    CausalSoftmaxBackward(32, 2048, 2048),
 ]
 HOST_ROWS: list[Workload] = [SwiGLU(1, 14336), CausalSoftmax(32, 1, 128), RoPE(1, 32, 8, 128)]
 CPU_ROWS: list[Workload] = [

@@ -1,5 +1,6 @@
 """Fast, exact kernels for the memory-bound steps of a transformer layer."""
 
+from . import _lazy_sharding  # noqa: F401
 from ._descriptor import DescriptorError, Status, TensorDescriptor
 from ._gated import SwiGLUDescriptor, silu_and_mul, swiglu
 from ._native import __version__, build_info

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
-from ._fake import register_fakes
 from ._native import ops
+from ._tracing import register_tracing
 
-register_fakes("swiglu")
-register_fakes("silu_and_mul")
+register_tracing("swiglu", "_swiglu_backward", "silu_and_mul", "_silu_and_mul_backward")
 
 
 def swiglu(up: Tensor, gate: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -9,11 +9,17 @@ import torch
 from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
-from ._fake import register_fakes
 from ._native import ops
+from ._tracing import register_tracing
 
-register_fakes("rope")
-register_fakes("rope_qk", outputs=2)
+register_tracing("rope", "_rope_backward", "rope_qk", "_rope_qk_backward")
+torch.library.register_fake(
+    "infini::_checked_positions", lambda ids, *_: ids.new_empty(ids.shape, dtype=torch.int64)
+)
+torch.library.register_vmap(
+    "infini::_checked_positions",
+    lambda _info, dims, *arguments: (ops._checked_positions(*arguments), dims[0]),
+)
 
 
 class RoPEAlgo(enum.IntEnum):

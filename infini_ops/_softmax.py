@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
-from ._fake import register_fakes
 from ._native import ops
+from ._tracing import register_tracing
 
-register_fakes("causal_softmax")
+register_tracing("causal_softmax", "_causal_softmax_backward")
 
 
 def causal_softmax(x: Tensor, *, scale: float = 1.0, out: Tensor | None = None) -> Tensor:

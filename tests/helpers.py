@@ -68,7 +68,9 @@ def shares_buffer(a, b):
 
 def run_python(*arguments, **environment):
     command = [sys.executable, *arguments]
-    return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=900
+    )
 
 
 @dataclass
@@ -95,6 +97,13 @@ class Example:
         if self.name.startswith("rope"):
             return tuple(exact.rope(x, *self.rest) for x in data)
         return (getattr(exact, self.name)(*data),)
+
+    def plain(self, *data):
+        """The float64 formula, for autograd to differentiate."""
+        return tuple(expected.value for expected in self.expected(*data))
+
+    def requiring_grad(self):
+        return [x.detach().requires_grad_() for x in self.data]
 
     def new_outputs(self):
         return tuple(wide(e.value.shape, self.data[0].dtype, self.data[0].device) for e in self.expected())

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from helpers import OPERATORS, example, strided, wide
+
+from helpers import OPERATORS, example
 
 pytestmark = pytest.mark.parametrize("name", OPERATORS)
 
@@ -88,16 +89,3 @@ def test_a_stride_past_32_bits(name, device):
     data = [spread(x, 2**12 * i) for i, x in enumerate(call.data)]
     outs = tuple(spread(out, 2**12 * (i + 2)) for i, out in enumerate(call.new_outputs()))
     call.assert_right(call(*data, out=outs))
-
-
-@pytest.mark.parametrize("layout", ["contiguous", "transposed", "sliced", "empty"])
-def test_opcheck(name, layout, device):
-    call = example(name, device=device, batch=0 if layout == "empty" else 2)
-    if layout == "transposed":
-        call.data = [wide(x.transpose(0, 2).shape, device=device).transpose(0, 2) for x in call.data]
-    if layout == "sliced":
-        call.data = [strided(x.shape, [2 * s for s in x.stride()], x.dtype, device, 1) for x in call.data]
-    torch.library.opcheck(getattr(torch.ops.infini, name).default, call.arguments)
-    torch.library.opcheck(
-        getattr(torch.ops.infini, f"{name}_out").default, [*call.new_outputs(), *call.arguments]
-    )

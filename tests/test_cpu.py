@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from helpers import OPERATORS, example, run_python
 
 import infini_ops
+from helpers import OPERATORS, example, run_python
 
 CAPABILITIES = {"portable": "default", "avx2": "avx2", "avx512": "avx512"}
 
@@ -18,7 +18,7 @@ def test_lesser_instruction_sets(isa):
     chosen = run_python("-c", "import infini_ops; print(infini_ops.build_info()['cpu_isa'])", **setting)
     assert chosen.stdout.strip() == isa
 
-    files = [f"tests/test_{family}.py" for family in ("gated", "rope", "softmax")]
+    files = [f"tests/test_{family}.py" for family in ("backward", "gated", "rope", "softmax")]
     quick = "not infinicore and not enough_rows"
     tests = run_python(
         "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "not gpu", "-k", quick, *files, **setting

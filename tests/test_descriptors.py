@@ -3,9 +3,9 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_accurate, example, strided, tables, wide
 
 import infini_ops
+from helpers import assert_accurate, example, strided, tables, wide
 from infini_ops import (
     CausalSoftmaxDescriptor,
     DescriptorError,

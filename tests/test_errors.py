@@ -5,10 +5,10 @@ import random
 
 import pytest
 import torch
-from helpers import OPERATORS, example, wide
 from torch._subclasses import FakeTensorMode
 
 import infini_ops
+from helpers import OPERATORS, example, wide
 
 PARAM, DTYPE, SHAPE, STRIDES = "BAD_PARAM", "BAD_TENSOR_DTYPE", "BAD_TENSOR_SHAPE", "BAD_TENSOR_STRIDES"
 RAISED_AS = {PARAM: ValueError, DTYPE: TypeError, SHAPE: ValueError, STRIDES: ValueError}

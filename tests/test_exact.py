@@ -4,8 +4,8 @@ import math
 
 import pytest
 import torch
-from helpers import tables, wide
 
+from helpers import tables, wide
 from infini_ops._check import exact
 
 
@@ -56,3 +56,13 @@ def test_accuracy_rule(dtype, right, wrong):
         assert not passes(special, 1)
     assert not passes(1, wrong)
     assert not passes(math.inf, -math.inf)
+
+
+def test_backward_formulas_are_the_forward_ones_derivatives():
+    grad, a, b = (wide((3, 4, 6), torch.float64).requires_grad_() for _ in range(3))
+    by_autograd = torch.autograd.grad(exact.swiglu(a, b).value, (a, b), grad)
+    torch.testing.assert_close([e.value for e in exact.swiglu_backward(grad, a, b)], list(by_autograd))
+    y = exact.causal_softmax(a, -0.3).value
+    torch.testing.assert_close(
+        exact.causal_softmax_backward(grad, y, -0.3).value, *torch.autograd.grad(y, a, grad)
+    )

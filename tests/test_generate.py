@@ -1,8 +1,9 @@
-import generate
 import pytest
 import torch
-from helpers import run_python
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+import generate
+from helpers import run_python
 
 LLAMA3_SCALING = {
     "rope_type": "llama3",

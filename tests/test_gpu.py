@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from helpers import OPERATORS, assert_accurate, example, run_python, tables, wide
 
 import infini_ops
+from helpers import OPERATORS, Example, assert_accurate, example, run_python, tables, wide
 from infini_ops._check import exact
 
 pytestmark = pytest.mark.gpu
@@ -57,6 +57,9 @@ def test_a_gpu_that_is_not_current(name):
 
 def capture_first_calls():
     calls = [example(name, device="cuda") for name in OPERATORS]
+    calls.append(
+        Example("causal_softmax", [wide((2, 50_000), device="cuda")], [])
+    )  # a cluster, if there are any
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = [call() for call in calls]
@@ -73,10 +76,23 @@ def test_the_first_call_of_a_process_can_be_captured():
     assert process.returncode == 0, process.stderr
 
 
+@pytest.mark.parametrize("name", OPERATORS)
+def test_backward_in_a_captured_graph(name):
+    call = example(name, device="cuda")
+    data, grads, graph = call.requiring_grad(), call.new_outputs(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = torch.autograd.grad(call(*data), data, grads)
+    for tensor in (*call.data, *grads):
+        tensor.copy_(wide(tensor.shape, device="cuda"))
+    graph.replay()
+    data = call.requiring_grad()
+    assert all(map(torch.equal, captured, torch.autograd.grad(call(*data), data, grads)))
+
+
 def huge(*shape):
     torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 24 * 2**30:
-        pytest.skip("needs 24 GiB of free GPU memory")
+    if torch.cuda.mem_get_info()[0] < 32 * 2**30:
+        pytest.skip("needs 32 GiB of free GPU memory")
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
@@ -88,7 +104,13 @@ def samples(length):
 def test_gate_up_past_32_bits(width):
     gate_up = huge(149_910, width)
     rows = samples(len(gate_up))
-    assert_accurate(infini_ops.silu_and_mul(gate_up)[rows], exact.silu_and_mul(gate_up[rows]))
+    y = infini_ops.silu_and_mul(gate_up.requires_grad_())
+    assert_accurate(y[rows], exact.silu_and_mul(gate_up[rows]))
+
+    y.backward(y.detach())
+    expected = exact.swiglu_backward(y[rows], *reversed(gate_up[rows].chunk(2, -1)))
+    for actual, half in zip(reversed(gate_up.grad[rows].chunk(2, -1)), expected, strict=True):
+        assert_accurate(actual, half)
 
 
 def test_rope_past_32_bits():
@@ -103,7 +125,10 @@ def test_softmax_past_32_bits(shape):
     x = huge(*shape)
     rows = samples(len(x))
     expected = exact.causal_softmax(x[rows])
-    assert_accurate(infini_ops.causal_softmax(x, out=x)[rows], expected)
+    y = infini_ops.causal_softmax(x, out=x)
+    assert_accurate(y[rows], expected)
+    gradient = torch.ops.infini._causal_softmax_backward(y, y, 1.0)
+    assert_accurate(gradient[rows], exact.causal_softmax_backward(y[rows], y[rows]))
 
 
 def test_one_softmax_row_past_32_bits():

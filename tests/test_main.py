@@ -1,7 +1,7 @@
 import torch
-from helpers import OPERATORS, run_python
 
 import infini_ops
+from helpers import OPERATORS, run_python
 from infini_ops import __main__ as main_job
 from infini_ops._check.workloads import SwiGLU
 

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 import torch
-from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, tables, wide
 
+from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, tables, wide
 from infini_ops import RoPEAlgo, rope, rope_qk
 from infini_ops._check import exact
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 import torch
-from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, wide
 
+from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, wide
 from infini_ops import causal_softmax
 from infini_ops._check import exact
 

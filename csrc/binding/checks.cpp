@@ -59,11 +59,14 @@ void Checks::same_device(const Arguments& arguments) const {
   }
 }
 
-void Checks::floating(const Argument& argument) const {
-  const auto dtype = argument.tensor.scalar_type();
-  if (dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat || dtype == at::kDouble) return;
-  fail(op, Status::kBadTensorDtype, argument.name, " must be float16, bfloat16, float32 or float64, got ",
-       dtype_name(argument.tensor));
+void Checks::same_floating_dtype(const Arguments& arguments) const {
+  const Argument& first = arguments.front();
+  const auto dtype = first.tensor.scalar_type();
+  if (dtype != at::kHalf && dtype != at::kBFloat16 && dtype != at::kFloat && dtype != at::kDouble) {
+    fail(op, Status::kBadTensorDtype, first.name, " must be float16, bfloat16, float32 or float64, got ",
+         dtype_name(first.tensor));
+  }
+  for (const Argument& argument : arguments) same_dtype(argument, first);
 }
 
 void Checks::integer(const Argument& argument) const {
@@ -94,10 +97,16 @@ void Checks::same_shape(const Argument& argument, const Argument& model) const {
   shape(argument, model.tensor.sym_sizes(), model.name);
 }
 
-void Checks::no_self_overlap(const Argument& out) const {
+void Checks::writable(const Argument& out, const Arguments& inputs) const {
   const auto view = view_of(out.tensor);
-  if (!view || out.tensor.is_contiguous() || !overlaps_itself(*view)) return;
-  fail(op, Status::kBadTensorStrides, out.name, " must not overlap itself, got ", describe_view(out));
+  if (view && !out.tensor.is_contiguous() && overlaps_itself(*view)) {
+    fail(op, Status::kBadTensorStrides, out.name, " must not overlap itself, got ", describe_view(out));
+  }
+  for (const Argument& input : inputs) {
+    if (sharing(out.tensor, input.tensor) != Sharing::kSome) continue;
+    fail(op, Status::kBadTensorStrides, out.name, " must either be ", input.name, " or not overlap it, got ",
+         describe_view(out), " and ", describe_view(input));
+  }
 }
 
 void Checks::apart(const Argument& out, const Argument& other) const {
@@ -106,10 +115,10 @@ void Checks::apart(const Argument& out, const Argument& other) const {
        describe_view(out), " and ", describe_view(other));
 }
 
-void Checks::apart_or_in_place(const Argument& out, const Argument& input) const {
-  if (sharing(out.tensor, input.tensor) != Sharing::kSome) return;
-  fail(op, Status::kBadTensorStrides, out.name, " must either be ", input.name, " or not overlap it, got ",
-       describe_view(out), " and ", describe_view(input));
+void Checks::alike(const Arguments& arguments) const {
+  same_device(arguments);
+  same_floating_dtype(arguments);
+  for (const Argument& argument : arguments) same_shape(argument, arguments.front());
 }
 
 }  // namespace infini

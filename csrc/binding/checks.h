@@ -15,6 +15,11 @@ struct Argument {
 
 using Arguments = c10::SmallVector<Argument, 8>;
 
+inline Arguments joined(Arguments first, const Arguments& second) {
+  first.append(second);
+  return first;
+}
+
 // Pairs the outputs that a call was given, all or none, with their names.
 inline Arguments name_outs(at::TensorList outs, std::initializer_list<const char*> names) {
   TORCH_CHECK(outs.empty() || outs.size() == names.size(), "expected ", names.size(), " outputs, got ",
@@ -39,7 +44,8 @@ struct Checks {
   // Also that all are ordinary strided tensors.
   void same_device(const Arguments& arguments) const;
 
-  void floating(const Argument& argument) const;
+  // The first must be floating, and the others like it.
+  void same_floating_dtype(const Arguments& arguments) const;
   void integer(const Argument& argument) const;
   void same_dtype(const Argument& argument, const Argument& model) const;
   void same_dtype_or_float32(const Argument& argument, const Argument& model) const;
@@ -47,9 +53,12 @@ struct Checks {
   void shape(const Argument& argument, c10::SymIntArrayRef expected, const char* source) const;
   void same_shape(const Argument& argument, const Argument& model) const;
 
-  void no_self_overlap(const Argument& out) const;
+  // `out` must not overlap itself, nor any of `inputs` without being it.
+  void writable(const Argument& out, const Arguments& inputs) const;
   void apart(const Argument& out, const Argument& other) const;
-  void apart_or_in_place(const Argument& out, const Argument& input) const;
+
+  // For the operands of an elementwise operator: one device, one floating dtype and one shape.
+  void alike(const Arguments& arguments) const;
 };
 
 }  // namespace infini

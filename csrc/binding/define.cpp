@@ -1,9 +1,5 @@
 #include "binding/define.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-
 #include "binding/errors.h"
 
 namespace infini {
@@ -25,9 +21,9 @@ void for_each_tensor(const c10::OperatorHandle& op, torch::jit::Stack& stack, Vi
 void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
     const at::Tensor& tensor = value.toTensor();
-    TORCH_CHECK(!(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined(),
-                op.schema().name(), ": out= does not support automatic differentiation, but ",
-                argument.name(), " requires grad. Drop out=, or call it under torch.no_grad()");
+    TORCH_CHECK(!needs_gradient(&tensor) && !has_tangent(&tensor), op.schema().name(),
+                ": out= does not support automatic differentiation, but ", argument.name(),
+                " requires grad. Drop out=, or call it under torch.no_grad()");
   });
   const at::AutoDispatchBelowAutograd guard;
   op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
@@ -63,6 +59,8 @@ void resolve_negations(const c10::OperatorHandle& op, c10::DispatchKeySet keys, 
                      stack);
 }
 
+}  // namespace
+
 void implement(torch::Library& library, const std::string& name, DispatchKey key, torch::CppFunction kernel) {
   library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
 }
@@ -73,34 +71,20 @@ void define(torch::Library& library, const std::string& name, const std::string&
   implement(library, name, key, std::move(kernel));
 }
 
-// One kernel serves every device, so that one without support gets our error and not the dispatcher's.
-constexpr DispatchKey kEveryDevice = DispatchKey::CompositeExplicitAutograd;
-
-}  // namespace
-
-void define_functional(torch::Library& library, const Schema& schema, torch::CppFunction kernel,
-                       torch::CppFunction check) {
-  const char* returns = schema.outputs.size() == 1 ? "Tensor" : "(Tensor, Tensor)";
-  define(library, schema.name, "(" + schema.arguments + ") -> " + returns, kEveryDevice, std::move(kernel));
-  define(library, "_check_" + schema.name, "(Tensor[] outs, " + schema.arguments + ") -> Tensor[]",
-         DispatchKey::CompositeImplicitAutograd, std::move(check));
-  implement(library, schema.name, DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
-}
-
-void define_out(torch::Library& library, const Schema& schema, torch::CppFunction kernel) {
-  std::string outputs;
+void define_out(torch::Library& library, const std::string& name, const std::vector<std::string>& outputs,
+                const std::string& arguments, torch::CppFunction kernel) {
+  using torch::CppFunction;
+  std::string written;
   char alias = 'a';
-  for (const std::string& output : schema.outputs)
-    outputs += c10::str("Tensor(", alias++, "!) ", output, ", ");
+  for (const std::string& output : outputs) written += c10::str("Tensor(", alias++, "!) ", output, ", ");
 
-  const std::string name = schema.name + "_out";
-  define(library, name, "(" + outputs + schema.arguments + ") -> ()", kEveryDevice, std::move(kernel));
-  implement(library, name, DispatchKey::Autograd,
-            torch::CppFunction::makeFromBoxedFunction<refuse_gradients>());
-  implement(library, name, DispatchKey::ADInplaceOrView,
-            torch::CppFunction::makeFromBoxedFunction<bump_versions>());
-  implement(library, name, DispatchKey::Negative,
-            torch::CppFunction::makeFromBoxedFunction<resolve_negations>());
+  const std::string out_name = name + "_out";
+  define(library, out_name, "(" + written + arguments + ") -> ()", kEveryDevice, std::move(kernel));
+  implement(library, out_name, DispatchKey::Autograd, CppFunction::makeFromBoxedFunction<refuse_gradients>());
+  implement(library, out_name, DispatchKey::ADInplaceOrView,
+            CppFunction::makeFromBoxedFunction<bump_versions>());
+  implement(library, out_name, DispatchKey::Negative,
+            CppFunction::makeFromBoxedFunction<resolve_negations>());
 }
 
 }  // namespace infini

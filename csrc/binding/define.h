@@ -1,66 +1,136 @@
-// Turns an operator's two functions into its entries in torch.ops.infini:
+// Registers an operator (see binding/operator.h) with the dispatcher, as
 //
-//   Outputs check(at::TensorList outs, arguments...);  // validates; makes the outputs if `outs` is empty
-//   void run(at::TensorList outs, arguments...);       // computes
-//
-// NAME and NAME_out call both. _check_NAME calls the first alone, for fake kernels and descriptors.
+//   NAME(arguments) -> outputs
+//   NAME_out(outputs, arguments)
+//   _check_NAME(outs, arguments) -> meta tensors: validation alone, for fake kernels, descriptors and DTensor
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/library.h>
 
+#include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
-#include "binding/tensors.h"
+#include "binding/operator.h"
+#include "binding/outputs.h"
 
 namespace infini {
 
-struct Schema {
-  std::string name;
-  std::vector<std::string> outputs;  // their names in NAME_out
-  std::string arguments;
-};
+// One kernel serves every device, so that one without support gets our error and not the dispatcher's.
+inline constexpr auto kEveryDevice = c10::DispatchKey::CompositeExplicitAutograd;
 
-void define_functional(torch::Library& library, const Schema& schema, torch::CppFunction kernel,
-                       torch::CppFunction check);
-void define_out(torch::Library& library, const Schema& schema, torch::CppFunction kernel);
+inline const Tensor* tensor_in(const Tensor& argument) { return argument.defined() ? &argument : nullptr; }
+inline const Tensor* tensor_in(const std::optional<Tensor>& argument) {
+  return argument ? tensor_in(*argument) : nullptr;
+}
+template <class Other>
+const Tensor* tensor_in(const Other&) {
+  return nullptr;
+}
 
-template <auto kCheck, auto kRun, class Run = decltype(kRun)>
+inline bool needs_gradient(const Tensor* tensor) {
+  return tensor && tensor->requires_grad() && at::GradMode::is_enabled();
+}
+inline bool has_tangent(const Tensor* tensor) { return tensor && tensor->_fw_grad(/*level=*/0).defined(); }
+
+template <class Member>
+inline constexpr bool kIsGiven = !std::is_null_pointer_v<Member>;
+
+template <class Op, class Call = typename Op::Call>
 struct Kernels;
 
-template <auto kCheck, auto kRun, class... Args>
-struct Kernels<kCheck, kRun, void (*)(at::TensorList, Args...)> {
-  template <int kOutputs>
-  static auto functional(Args... args) {
-    Outputs outputs = kCheck({}, args...);
-    kRun(outputs, args...);
-    if constexpr (kOutputs == 1) {
-      return std::move(outputs[0]);
+template <class Op, class Result, class... Args>
+struct Kernels<Op, Result(Args...)> {
+  static constexpr bool kHasOneOutput = std::is_same_v<Result, Tensor>;
+
+  static Result functional(Args... args) {
+    const OutputSpecs specs = Op::check({}, args...);
+    if constexpr (kHasOneOutput) {
+      Tensor out = allocate(specs[0]);
+      Op::run(out, args...);
+      return out;
     } else {
-      return std::tuple(std::move(outputs[0]), std::move(outputs[1]));
+      Tensor outs[] = {allocate(specs[0]), allocate(specs[1])};
+      Op::run(outs, args...);
+      return {std::move(outs[0]), std::move(outs[1])};
     }
   }
 
   static void into(at::TensorList outs, Args... args) {
-    kCheck(outs, args...);
-    kRun(outs, args...);
+    Op::check(outs, args...);
+    Op::run(outs, args...);
   }
-  static void into_one(const at::Tensor& out, Args... args) { into(out, args...); }
-  static void into_two(const at::Tensor& a, const at::Tensor& b, Args... args) { into({a, b}, args...); }
+  static void into_one(const Tensor& out, Args... args) { into(out, args...); }
+  static void into_two(const Tensor& a, const Tensor& b, Args... args) { into({a, b}, args...); }
+
+  static std::vector<Tensor> check(at::TensorList outs, Args... args) {
+    return on_meta(Op::check(outs, args...));
+  }
+
+  static Result formula(Args... args) {
+    Op::check({}, args...);
+    return Op::formula(args...);
+  }
+
+  static Result autograd(c10::DispatchKeySet keys, Args... args) {
+    // A C++ autograd::Function has no forward mode.
+    if ((has_tangent(tensor_in(args)) || ...)) return formula(args...);
+    if ((needs_gradient(tensor_in(args)) || ...)) {
+      if constexpr (kIsGiven<decltype(Op::record)>) {
+        return Op::record(args...);
+      } else {
+        return formula(args...);
+      }
+    }
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    return handle<Op>().redispatch(keys & c10::after_ADInplaceOrView_keyset, args...);
+  }
+
+  static Result autocast(Args... args) {
+    const c10::impl::ExcludeDispatchKeyGuard guard(c10::autocast_dispatch_keyset);
+    return Op::autocast(args...);
+  }
+
+  // torch.func transforms the formula. Its key comes before autocast's, which therefore gets its turn here.
+  static Result transformed(c10::DispatchKeySet keys, Args... args) {
+    if constexpr (kIsGiven<decltype(Op::autocast)>) {
+      if (keys.has_any(c10::autocast_dispatch_keyset)) return autocast(args...);
+    }
+    return formula(args...);
+  }
 };
 
-template <int kOutputs, auto kCheck, auto kRun>
-void define_operator(torch::Library& library, const Schema& schema) {
-  static_assert(kOutputs == 1 || kOutputs == 2);
-  using Made = Kernels<kCheck, kRun>;
-  define_functional(library, schema, torch::CppFunction(&Made::template functional<kOutputs>),
-                    torch::CppFunction(kCheck));
-  if constexpr (kOutputs == 1) {
-    define_out(library, schema, torch::CppFunction(&Made::into_one));
+void implement(torch::Library& library, const std::string& name, c10::DispatchKey key,
+               torch::CppFunction kernel);
+void define(torch::Library& library, const std::string& name, const std::string& signature,
+            c10::DispatchKey key, torch::CppFunction kernel);
+void define_out(torch::Library& library, const std::string& name, const std::vector<std::string>& outputs,
+                const std::string& arguments, torch::CppFunction kernel);
+
+// `outputs` names the first arguments of NAME_out. Without them there is no such form.
+template <class Op>
+void define_operator(torch::Library& library, const std::string& arguments,
+                     const std::vector<std::string>& outputs = {}) {
+  using c10::DispatchKey, torch::CppFunction;
+  using Made = Kernels<Op>;
+  const std::string name = Op::kName, returns = Made::kHasOneOutput ? "Tensor" : "(Tensor, Tensor)";
+
+  define(library, name, "(" + arguments + ") -> " + returns, kEveryDevice, CppFunction(&Made::functional));
+  implement(library, name, DispatchKey::Autograd, CppFunction(&Made::autograd));
+  implement(library, name, DispatchKey::FuncTorchDynamicLayerFrontMode, CppFunction(&Made::transformed));
+  if constexpr (kIsGiven<decltype(Op::autocast)>) {
+    implement(library, name, DispatchKey::AutocastCPU, CppFunction(&Made::autocast));
+    implement(library, name, DispatchKey::AutocastCUDA, CppFunction(&Made::autocast));
+  }
+  define(library, "_check_" + name, "(Tensor[] outs, " + arguments + ") -> Tensor[]",
+         DispatchKey::CompositeImplicitAutograd, CppFunction(&Made::check));
+
+  if (outputs.empty()) return;
+  if constexpr (Made::kHasOneOutput) {
+    define_out(library, name, outputs, arguments, CppFunction(&Made::into_one));
   } else {
-    define_out(library, schema, torch::CppFunction(&Made::into_two));
+    define_out(library, name, outputs, arguments, CppFunction(&Made::into_two));
   }
 }
 

@@ -8,12 +8,6 @@
 
 namespace infini {
 
-using Outputs = std::vector<at::Tensor>;
-
-at::Tensor new_output(const at::Tensor& model, c10::SymIntArrayRef sizes);
-
-inline at::Tensor new_output(const at::Tensor& model) { return new_output(model, model.sym_sizes()); }
-
 inline DType dtype_of(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kHalf:

@@ -5,7 +5,8 @@
 //     template <class V> INFINI_INLINE Array<V, 1> operator()(V a, V b) const;
 //   };
 //
-// V is float or double on the GPU, and a vector of them on the CPU. Options are the functor's members.
+// V is float or double on the GPU, a vector of them on the CPU, and a tensor in an operator's formula.
+// Options are the functor's members.
 #pragma once
 
 #include <utility>

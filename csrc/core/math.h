@@ -1,4 +1,4 @@
-// Arithmetic for formulas that are written once and run on GPU scalars and CPU vectors alike.
+// Arithmetic for formulas that are written once and run on GPU scalars, CPU vectors and whole tensors alike.
 #pragma once
 
 #include "core/portable.h"
@@ -7,13 +7,16 @@ namespace infini {
 
 inline constexpr double kLog2E = 1.4426950408889634;
 
-// Provides exp2 and reciprocal for a value type V. Specialised in gpu/math.h and cpu/math.h.
+// Provides functions of a value type V. Specialised in gpu/math.h, cpu/math.h and binding/formula.h.
 template <class V>
 struct Math;
 
+// What a kernel's Math<V> builds from its own exp2 and reciprocal.
 template <class V>
-INFINI_INLINE V sigmoid(V x) {
-  return Math<V>::reciprocal(V(1) + Math<V>::exp2(x * V(-kLog2E)));
-}
+struct KernelMath {
+  static INFINI_INLINE V constant(double value) { return V(value); }
+
+  static INFINI_INLINE V sigmoid(V x) { return Math<V>::reciprocal(V(1) + Math<V>::exp2(x * V(-kLog2E))); }
+};
 
 }  // namespace infini

@@ -8,7 +8,7 @@
 namespace infini {
 
 template <class T>
-struct Math<at::vec::Vectorized<T>> {
+struct Math<at::vec::Vectorized<T>> : KernelMath<at::vec::Vectorized<T>> {
   using V = at::vec::Vectorized<T>;
 
   static INFINI_INLINE V reciprocal(V x) { return V(1) / x; }

@@ -24,16 +24,16 @@ void for_each_row(const Rows<kOperands>& rows, const Body& body) {
   });
 }
 
-// Adds up term(start, count) over the vectors of [0, length). Partial sums move into a double every so often,
-// which keeps the rounding error from growing with the length.
+// Adds up term(start, count) over the vectors of [0, length). Short runs are added in registers and their
+// sums in a wider type, which keeps the rounding error from growing with the length.
 template <class V, class Term>
 INFINI_INLINE double sum_vectors(int64_t length, Term&& term) {
-  constexpr int64_t kBlock = 64 * V::size();
-  double total = 0;
-  for (int64_t block = 0; block < length; block += kBlock) {
+  constexpr int64_t kRun = 16 * V::size();
+  std::conditional_t<std::is_same_v<typename V::value_type, float>, double, long double> total = 0;
+  for (int64_t run = 0; run < length; run += kRun) {
     V sum(0);
-    for_each_vector<V>(std::min(kBlock, length - block),
-                       [&](int64_t start, int64_t count) { sum = sum + term(block + start, count); });
+    for_each_vector<V>(std::min(kRun, length - run),
+                       [&](int64_t start, int64_t count) { sum = sum + term(run + start, count); });
     total += at::vec::vec_reduce_all<typename V::value_type>(std::plus<V>{}, sum);
   }
   return total;

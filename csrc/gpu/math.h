@@ -7,13 +7,13 @@
 namespace infini {
 
 template <>
-struct Math<float> {
+struct Math<float> : KernelMath<float> {
   static __device__ __forceinline__ float exp2(float x) { return gpu::fast_exp2(x); }
   static __device__ __forceinline__ float reciprocal(float x) { return gpu::fast_reciprocal(x); }
 };
 
 template <>
-struct Math<double> {
+struct Math<double> : KernelMath<double> {
   static __device__ __forceinline__ double exp2(double x) { return ::exp2(x); }
   static __device__ __forceinline__ double reciprocal(double x) { return 1 / x; }
 };

@@ -2,6 +2,7 @@
 // on its result. The kernel moves the data, and the program supplies the arithmetic:
 //
 //   static constexpr int kInputs;
+//   template <class T> static constexpr int kBytesKept;   // in registers, for each column
 //   struct Summary;                       // of some columns
 //   Summary merge(Summary, Summary);
 //   Summary reduce(Summary, Reduction);   // over threads; see gpu/reduce.h
@@ -80,9 +81,14 @@ __global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Pro
   Tile tile(program, share_of_tile(held));
   auto summary = tile.summary;
   if constexpr (kLoops) {
-    while (body_begin + (held + 1) * tile_columns < body.end) {
+    // Merging in two levels keeps the rounding error of a very long row down.
+    constexpr int kTilesInRun = 16;
+    auto of_run = summary;
+    for (bool more = body_begin + tile_columns < body.end; more;) {
       tile = Tile(program, share_of_tile(++held));
-      summary = program.merge(summary, tile.summary);
+      more = body_begin + (held + 1) * tile_columns < body.end;
+      of_run = held % kTilesInRun == 1 ? tile.summary : program.merge(of_run, tile.summary);
+      if (held % kTilesInRun == 0 || !more) summary = program.merge(summary, of_run);
     }
   }
   if (has_edge) {

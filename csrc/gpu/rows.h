@@ -9,8 +9,8 @@
 namespace infini::gpu {
 
 // The most packs that a thread holds: 32 registers' worth, which leaves room for a block of kLargestBlock.
-template <class T>
-inline constexpr int kMaxRowPacks = 32 * sizeof(float) / (kFullWidth<T> * sizeof(Acc<T>));
+template <class Program, class T>
+inline constexpr int kMaxRowPacks = 32 * 4 / (kFullWidth<T> * Program::template kBytesKept<T>);
 
 struct RowShape {
   int team;        // threads
@@ -80,7 +80,7 @@ bool has_edges(const Rows<kOperands>& rows) {
 
 template <class T, class Program, int kOperands>
 void run_rows(const Program& program, const Rows<kOperands>& rows, GpuTarget target) {
-  constexpr int kWidth = kFullWidth<T>, kMaxPacks = kMaxRowPacks<T>;
+  constexpr int kWidth = kFullWidth<T>, kMaxPacks = kMaxRowPacks<Program, T>;
   const DeviceLimits limits = device_limits(target.device);
 
   if (!moves_in_packs<T>(rows)) {

@@ -36,6 +36,15 @@ def swiglu(up: Tensor, gate: Tensor) -> Exact:
     return Exact(up.double() * gate.double() / (1 + torch.exp(-gate.double())))
 
 
+def swiglu_backward(grad: Tensor, up: Tensor, gate: Tensor) -> tuple[Exact, Exact]:
+    """The gradients of up and gate."""
+    grad, up, gate = grad.double(), up.double(), gate.double()
+    sigmoid, complement = 1 / (1 + torch.exp(-gate)), 1 / (1 + torch.exp(gate))
+    direct = grad * up * sigmoid
+    indirect = direct * gate * complement
+    return Exact(grad * gate * sigmoid), Exact(direct + indirect, direct.abs() + indirect.abs())
+
+
 def silu_and_mul(gate_up: Tensor) -> Exact:
     width = gate_up.shape[-1] // 2
     return swiglu(gate_up[..., width:], gate_up[..., :width])
@@ -54,6 +63,15 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Exact:
     largest = signed.detach().amax(-1, keepdim=True) if x.numel() else 0
     weights = ((signed - largest) * (abs(scale) or 1)).exp()
     return Exact((weights / weights.sum(-1, keepdim=True)).masked_fill(hidden | nothing_left, 0))
+
+
+def causal_softmax_backward(grad: Tensor, y: Tensor, scale: float = 1.0) -> Exact:
+    """Starts from the output `y` as it was returned."""
+    hidden = ~visible_columns(y)
+    grad, y = grad.double().masked_fill(hidden, 0), y.double()
+    value = scale * y * (grad - (y * grad).sum(-1, keepdim=True))
+    terms = abs(scale) * y * (grad.abs() + (y * grad).abs().sum(-1, keepdim=True))
+    return Exact(value.masked_fill(hidden, 0), terms)
 
 
 def rope(

@@ -4,5 +4,6 @@
 namespace infini {
 
 template void run_kernel(const MapParams<SwiGLU>&, cpu::ThisTarget);
+template void run_kernel(const MapParams<SwiGLUBackward>&, cpu::ThisTarget);
 
 }  // namespace infini

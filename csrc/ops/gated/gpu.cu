@@ -4,5 +4,6 @@
 namespace infini {
 
 template void run_kernel(const MapParams<SwiGLU>&, GpuTarget);
+template void run_kernel(const MapParams<SwiGLUBackward>&, GpuTarget);
 
 }  // namespace infini

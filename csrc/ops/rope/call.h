@@ -1,33 +1,39 @@
+// One call of a RoPE operator. They differ only in how many tensors they turn, and which way.
 #pragma once
 
 #include <optional>
 
 #include "binding/checks.h"
-#include "binding/tensors.h"
+#include "binding/operator.h"
 
 namespace infini {
 
-// One call of rope or rope_qk, which differ only in how many tensors they turn.
-struct RopeCall {
-  const char* op;
-  Arguments inputs;
-  Arguments outs;  // one for each input, or none yet
-  const std::optional<at::Tensor>& pos_ids;
-  Argument sin;
-  Argument cos;
+// The arguments that follow the tensors to be turned.
+struct RopeAngles {
+  std::optional<Tensor> pos_ids;
+  Tensor sin;
+  Tensor cos;
   int64_t algo;
   std::optional<int64_t> rotary_dim;
-
-  // What all heads share, and no output may touch.
-  Arguments angles() const {
-    Arguments angles{sin, cos};
-    if (pos_ids) angles.push_back({"pos_ids", *pos_ids});
-    return angles;
-  }
 };
 
-// The two steps of an operator (see binding/define.h).
-Outputs check_rope(const RopeCall& call);
+struct RopeCall {
+  const char* op;
+  bool turns_back;  // as a backward does
+  Arguments inputs;
+  Arguments outs;  // one for each input, or none yet
+  RopeAngles angles;
+};
+
+using RopeResults = c10::SmallVector<Tensor, 2>;
+
+// The members of an operator (see binding/operator.h).
+OutputSpecs check_rope(const RopeCall& call);
 void run_rope(const RopeCall& call);
+RopeResults rope_formula(const RopeCall& call);
+RopeResults record_rope(const RopeCall& call);
+
+// Calls whichever operator takes that many tensors.
+RopeResults dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles);
 
 }  // namespace infini

@@ -4,28 +4,31 @@
 namespace infini {
 namespace {
 
+// What all heads share, and no output may touch.
+Arguments shared_arguments(const RopeCall& call) {
+  Arguments shared{{"sin_table", call.angles.sin}, {"cos_table", call.angles.cos}};
+  if (call.angles.pos_ids) shared.push_back({"pos_ids", *call.angles.pos_ids});
+  return shared;
+}
+
 void check_options(const RopeCall& call) {
-  if (call.algo != 0 && call.algo != 1) {
-    fail(call.op, Status::kBadParam, "algo must be 0 (GPT_J) or 1 (GPT_NEOX), got ", call.algo);
+  if (call.angles.algo != 0 && call.angles.algo != 1) {
+    fail(call.op, Status::kBadParam, "algo must be 0 (GPT_J) or 1 (GPT_NEOX), got ", call.angles.algo);
   }
-  if (call.rotary_dim && (*call.rotary_dim < 0 || *call.rotary_dim % 2 != 0)) {
-    fail(call.op, Status::kBadParam, "rotary_dim must be even and not negative, got ", *call.rotary_dim);
+  if (call.angles.rotary_dim && (*call.angles.rotary_dim < 0 || *call.angles.rotary_dim % 2 != 0)) {
+    fail(call.op, Status::kBadParam, "rotary_dim must be even and not negative, got ",
+         *call.angles.rotary_dim);
   }
-  Arguments all = call.inputs;
-  all.append(call.outs);
-  all.append(call.angles());
-  Checks{call.op}.same_device(all);
+  Checks{call.op}.same_device(joined(joined(call.inputs, call.outs), shared_arguments(call)));
 }
 
 void check_dtypes(const RopeCall& call) {
   const Checks check{call.op};
   const Argument& x = call.inputs.front();
-  check.floating(x);
-  for (const Argument& input : call.inputs) check.same_dtype(input, x);
-  for (const Argument& out : call.outs) check.same_dtype(out, x);
-  if (call.pos_ids) check.integer({"pos_ids", *call.pos_ids});
-  check.same_dtype_or_float32(call.sin, x);
-  check.same_dtype(call.cos, call.sin);
+  check.same_floating_dtype(joined(call.inputs, call.outs));
+  if (call.angles.pos_ids) check.integer({"pos_ids", *call.angles.pos_ids});
+  check.same_dtype_or_float32({"sin_table", call.angles.sin}, x);
+  check.same_dtype({"cos_table", call.angles.cos}, {"sin_table", call.angles.sin});
 }
 
 void check_head_shapes(const RopeCall& call) {
@@ -40,11 +43,11 @@ void check_head_shapes(const RopeCall& call) {
     if (k.dim() == x.dim()) expected[x.dim() - 2] = k.sym_size(-2);
     Checks{call.op}.shape(call.inputs.back(), expected, "q apart from the number of heads");
   }
-  if (call.rotary_dim && !holds(x.sym_size(-1).sym_ge(*call.rotary_dim))) {
+  if (call.angles.rotary_dim && !holds(x.sym_size(-1).sym_ge(*call.angles.rotary_dim))) {
     fail(call.op, Status::kBadParam, "rotary_dim must be at most the last dimension of ", name, ", ",
-         x.sym_size(-1), ", got ", *call.rotary_dim);
+         x.sym_size(-1), ", got ", *call.angles.rotary_dim);
   }
-  if (!call.rotary_dim && !holds((x.sym_size(-1) % 2).sym_eq(0))) {
+  if (!call.angles.rotary_dim && !holds((x.sym_size(-1) % 2).sym_eq(0))) {
     fail(call.op, Status::kBadTensorShape, name,
          " must have an even last dimension unless rotary_dim is given, got ", x.sym_sizes());
   }
@@ -52,9 +55,10 @@ void check_head_shapes(const RopeCall& call) {
 }
 
 void check_angle_shapes(const RopeCall& call) {
-  const at::Tensor &x = call.inputs.front().tensor, &sin = call.sin.tensor;
+  const at::Tensor &x = call.inputs.front().tensor, &sin = call.angles.sin;
   const c10::SymInt seq = x.sym_size(-3), batch = x.dim() == 4 ? x.sym_size(0) : 1;
-  const c10::SymInt pairs = (call.rotary_dim ? c10::SymInt(*call.rotary_dim) : x.sym_size(-1)) / 2;
+  const c10::SymInt pairs =
+      (call.angles.rotary_dim ? c10::SymInt(*call.angles.rotary_dim) : x.sym_size(-1)) / 2;
   const auto is_per_token = [&](c10::SymIntArrayRef sizes) {
     if (sizes.empty() || sizes.size() > 2 || !holds(sizes.back().sym_eq(seq))) return false;
     return sizes.size() == 1 || holds(sizes[0].sym_eq(1) | sizes[0].sym_eq(batch));
@@ -65,10 +69,10 @@ void check_angle_shapes(const RopeCall& call) {
   };
 
   const bool has_pairs = sin.dim() >= 2 && holds(sin.sym_size(-1).sym_eq(pairs));
-  if (call.pos_ids) {
-    if (!is_per_token(call.pos_ids->sym_sizes())) {
+  if (call.angles.pos_ids) {
+    if (!is_per_token(call.angles.pos_ids->sym_sizes())) {
       fail(call.op, Status::kBadTensorShape, "pos_ids must be ", per_token_forms(""), ", got ",
-           call.pos_ids->sym_sizes());
+           call.angles.pos_ids->sym_sizes());
     }
     if (!has_pairs || sin.dim() != 2) {
       fail(call.op, Status::kBadTensorShape, "sin_table must be [length, rotary_dim / 2 = ", pairs, "], got ",
@@ -78,16 +82,15 @@ void check_angle_shapes(const RopeCall& call) {
     fail(call.op, Status::kBadTensorShape, "without pos_ids, sin_table must be ",
          per_token_forms(c10::str(", ", pairs)), ", got ", sin.sym_sizes());
   }
-  Checks{call.op}.same_shape(call.cos, call.sin);
+  Checks{call.op}.same_shape({"cos_table", call.angles.cos}, {"sin_table", call.angles.sin});
 }
 
 void check_strides(const RopeCall& call) {
   const Checks check{call.op};
   for (size_t i = 0; i < call.outs.size(); ++i) {
     const Argument& out = call.outs[i];
-    check.no_self_overlap(out);
-    check.apart_or_in_place(out, call.inputs[i]);
-    for (const Argument& shared : call.angles()) check.apart(out, shared);
+    check.writable(out, {call.inputs[i]});
+    for (const Argument& shared : shared_arguments(call)) check.apart(out, shared);
     if (call.outs.size() == 2) check.apart(out, call.inputs[1 - i]);
   }
   if (call.outs.size() == 2) check.apart(call.outs[0], call.outs[1]);
@@ -95,17 +98,15 @@ void check_strides(const RopeCall& call) {
 
 }  // namespace
 
-Outputs check_rope(const RopeCall& call) {
+OutputSpecs check_rope(const RopeCall& call) {
   check_options(call);
   check_dtypes(call);
   check_head_shapes(call);
   check_angle_shapes(call);
   check_strides(call);
 
-  Outputs outputs;
-  if (call.outs.empty()) {
-    for (const Argument& input : call.inputs) outputs.push_back(new_output(input.tensor));
-  }
+  OutputSpecs outputs;
+  for (const Argument& input : call.inputs) outputs.emplace_back(input.tensor);
   return outputs;
 }
 

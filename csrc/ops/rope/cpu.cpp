@@ -12,11 +12,16 @@ struct HeadRotator {
 
   cpu::Run<const Table, Acc<T>> sin, cos;
   int64_t pairs;
+  Acc<T> sin_sign;
+
+  INFINI_INLINE void turn(V& a, V& b, int64_t start, int64_t count) const {
+    rotate(a, b, sin.load(start, count) * V(sin_sign), cos.load(start, count));
+  }
 
   void rotate_halves(Run y, Run x) const {
     cpu::for_each_vector<V>(pairs, [&](int64_t start, int64_t count) {
       V a = x.load(start, count), b = x.load(pairs + start, count);
-      rotate(a, b, sin.load(start, count), cos.load(start, count));
+      turn(a, b, start, count);
       y.store(start, count, a);
       y.store(pairs + start, count, b);
     });
@@ -27,7 +32,7 @@ struct HeadRotator {
       const int64_t low = 2 * start, low_count = std::min<int64_t>(2 * count, V::size());
       const int64_t high = low + low_count, high_count = 2 * count - low_count;
       auto [a, b] = at::vec::deinterleave2(x.load(low, low_count), x.load(high, high_count));
-      rotate(a, b, sin.load(start, count), cos.load(start, count));
+      turn(a, b, start, count);
       const auto [low_values, high_values] = at::vec::interleave2(a, b);
       y.store(low, low_count, low_values);
       y.store(high, high_count, high_values);
@@ -46,7 +51,8 @@ void rope(const RopeParams& params) {
       const Table* row = static_cast<const Table*>(table.data) + offset + position * table.position_stride;
       return cpu::Run<const Table, Acc<T>>{row, table.column_stride};
     };
-    const HeadRotator<T, Table> rotator{row_of(r.sin, at[kSin]), row_of(r.cos, at[kCos]), r.pairs};
+    const HeadRotator<T, Table> rotator{row_of(r.sin, at[kSin]), row_of(r.cos, at[kCos]), r.pairs,
+                                        r.sin_sign};
 
     for (int64_t h = first_head; h < first_head + heads; ++h) {
       const bool is_q = h < r.q.heads;

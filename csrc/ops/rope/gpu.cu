@@ -96,7 +96,7 @@ __device__ __forceinline__ void process_chunk(const RopeArgs& args, uint32_t tok
       const auto stored_sin = load_angles<Table, kWidth>(r.sin, at[kSin], position, pair);
       const auto stored_cos = load_angles<Table, kWidth>(r.cos, at[kCos], position, pair);
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) sin[i] = stored_sin[i], cos[i] = stored_cos[i];
+      for (int i = 0; i < kWidth; ++i) sin[i] = stored_sin[i] * r.sin_sign, cos[i] = stored_cos[i];
     } else {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) sin[i] = cos[i] = NAN;

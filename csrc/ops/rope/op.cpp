@@ -1,44 +1,96 @@
-// The schemas of rope and rope_qk.
+// The RoPE operators and their schemas.
 #include "binding/define.h"
 #include "ops/rope/call.h"
 
 namespace infini {
 namespace {
 
-template <auto kStep>
-auto rope(at::TensorList outs, const at::Tensor& x, const std::optional<at::Tensor>& pos_ids,
-          const at::Tensor& sin, const at::Tensor& cos, int64_t algo, std::optional<int64_t> rotary_dim) {
-  return kStep({"rope",
-                {{"x", x}},
-                name_outs(outs, {"out"}),
-                pos_ids,
-                {"sin_table", sin},
-                {"cos_table", cos},
-                algo,
-                rotary_dim});
+using PosIds = const std::optional<Tensor>&;
+using RotaryDim = std::optional<int64_t>;
+
+// `Heads` is one `const Tensor&` for rope and two for rope_qk.
+template <bool kBack, class Result, class... Heads>
+struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&, int64_t, RotaryDim> {
+  static constexpr bool kIsPair = sizeof...(Heads) == 2;
+  static constexpr const char* kName =
+      kBack ? (kIsPair ? "_rope_qk_backward" : "_rope_backward") : (kIsPair ? "rope_qk" : "rope");
+
+  static RopeCall describe(at::TensorList outs, at::TensorList inputs, RopeAngles angles) {
+    if (!kIsPair) return {kName, kBack, {{"x", inputs[0]}}, name_outs(outs, {"out"}), std::move(angles)};
+    return {kName,
+            kBack,
+            {{"q", inputs[0]}, {"k", inputs[1]}},
+            name_outs(outs, {"q_out", "k_out"}),
+            std::move(angles)};
+  }
+
+  static Result result(const RopeResults& results) {
+    if constexpr (kIsPair) {
+      return {results[0], results[1]};
+    } else {
+      return results[0];
+    }
+  }
+
+  template <class... Angles>
+  static OutputSpecs check(at::TensorList outs, Heads... heads, const Angles&... angles) {
+    return check_rope(describe(outs, {heads...}, {angles...}));
+  }
+
+  template <class... Angles>
+  static void run(at::TensorList outs, Heads... heads, const Angles&... angles) {
+    run_rope(describe(outs, {heads...}, {angles...}));
+  }
+
+  template <class... Angles>
+  static Result formula(Heads... heads, const Angles&... angles) {
+    return result(rope_formula(describe({}, {heads...}, {angles...})));
+  }
+
+  static Result record(Heads... heads, PosIds pos_ids, const Tensor& sin, const Tensor& cos, int64_t algo,
+                       RotaryDim rotary_dim) {
+    return result(record_rope(describe({}, {heads...}, {pos_ids, sin, cos, algo, rotary_dim})));
+  }
+
+  static Result autocast(Heads... heads, PosIds pos_ids, const Tensor& sin, const Tensor& cos, int64_t algo,
+                         RotaryDim rotary_dim) {
+    RopeResults inputs{heads...};
+    if (kIsPair) std::tie(inputs[0], inputs[1]) = promoted(inputs[0], inputs[1]);
+    // Tables that passed through an autocast operator are narrow, whatever the heads are.
+    const bool tables_fit = sin.dtype() == inputs[0].dtype() && cos.dtype() == sin.dtype();
+    const auto usable = [&](const Tensor& table) {
+      return tables_fit || !at::isReducedFloatingType(table.scalar_type()) ? table : table.to(at::kFloat);
+    };
+    return result(dispatch_rope(kBack, inputs, {pos_ids, usable(sin), usable(cos), algo, rotary_dim}));
+  }
+};
+
+template <bool kBack>
+using RopeOne = RopeOp<kBack, Tensor, const Tensor&>;
+template <bool kBack>
+using RopeTwo = RopeOp<kBack, TensorPair, const Tensor&, const Tensor&>;
+
+template <bool kBack>
+RopeResults dispatch(at::TensorList inputs, const RopeAngles& a) {
+  if (inputs.size() == 1)
+    return {call<RopeOne<kBack>>(inputs[0], a.pos_ids, a.sin, a.cos, a.algo, a.rotary_dim)};
+  auto [q, k] = call<RopeTwo<kBack>>(inputs[0], inputs[1], a.pos_ids, a.sin, a.cos, a.algo, a.rotary_dim);
+  return {std::move(q), std::move(k)};
 }
 
-template <auto kStep>
-auto rope_qk(at::TensorList outs, const at::Tensor& q, const at::Tensor& k,
-             const std::optional<at::Tensor>& pos_ids, const at::Tensor& sin, const at::Tensor& cos,
-             int64_t algo, std::optional<int64_t> rotary_dim) {
-  return kStep({"rope_qk",
-                {{"q", q}, {"k", k}},
-                name_outs(outs, {"q_out", "k_out"}),
-                pos_ids,
-                {"sin_table", sin},
-                {"cos_table", cos},
-                algo,
-                rotary_dim});
+}  // namespace
+
+RopeResults dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles) {
+  return turns_back ? dispatch<true>(inputs, angles) : dispatch<false>(inputs, angles);
 }
 
 TORCH_LIBRARY_FRAGMENT(infini, library) {
   const std::string angles =
       "Tensor? pos_ids, Tensor sin_table, Tensor cos_table, int algo=1, int? rotary_dim=None";
-  define_operator<1, rope<check_rope>, rope<run_rope>>(library, {"rope", {"out"}, "Tensor x, " + angles});
-  define_operator<2, rope_qk<check_rope>, rope_qk<run_rope>>(
-      library, {"rope_qk", {"q_out", "k_out"}, "Tensor q, Tensor k, " + angles});
+  define_operator<RopeOne<false>>(library, "Tensor x, " + angles, {"out"});
+  define_operator<RopeOne<true>>(library, "Tensor x, " + angles);
+  define_operator<RopeTwo<false>>(library, "Tensor q, Tensor k, " + angles, {"q_out", "k_out"});
+  define_operator<RopeTwo<true>>(library, "Tensor q, Tensor k, " + angles);
 }
 
-}  // namespace
 }  // namespace infini

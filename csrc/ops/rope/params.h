@@ -48,6 +48,7 @@ struct Rotation {
   int64_t table_length;
   int64_t pairs;
   int64_t channels;
+  float sin_sign;  // -1 turns back
 
   INFINI_INLINE int64_t position_at(int64_t offset) const { return positions.data ? positions[offset] : 0; }
   INFINI_INLINE bool has_row(int64_t position) const { return position >= 0 && position < table_length; }

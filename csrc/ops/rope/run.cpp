@@ -1,32 +1,12 @@
 // From a valid RoPE call to its kernel.
-#include <cstdlib>
-#include <string_view>
-
 #include "binding/device.h"
+#include "binding/tensors.h"
 #include "ops/rope/call.h"
 #include "ops/rope/params.h"
+#include "ops/rope/positions.h"
 
 namespace infini {
 namespace {
-
-bool checks_gpu_positions() {
-  const char* setting = std::getenv("INFINI_OPS_CHECK_POSITIONS");
-  return setting && std::string_view(setting) == "1";
-}
-
-void check_positions(const char* op, const at::Tensor& pos_ids, int64_t table_length) {
-  const at::Tensor on_host = pos_ids.cpu();
-  const Integers positions = integers_of(on_host);
-  const auto layout = Operands<1>{{&on_host}}.layout(on_host.dim());
-  for (int64_t i = 0; i < on_host.numel(); ++i) {
-    const int64_t position = positions[layout.offsets(i)[0]];
-    if (position >= 0 && position < table_length) continue;
-    const std::string value =
-        positions.is_signed ? c10::str(position) : c10::str(static_cast<uint64_t>(position));
-    throw_bad_index(
-        op, c10::str("pos_ids must lie in [0, ", table_length, "), the rows of the tables, got ", value));
-  }
-}
 
 RopeTensor describe_tensor(const at::Tensor& out, const at::Tensor& in) {
   return {{out.mutable_data_ptr(), step_of(out, -2), out.stride(-1)},
@@ -37,22 +17,23 @@ RopeTensor describe_tensor(const at::Tensor& out, const at::Tensor& in) {
 RopeParams describe_call(const RopeCall& call) {
   const at::Tensor &q = call.inputs.front().tensor, &q_out = call.outs.front().tensor;
   const at::Tensor &k = call.inputs.back().tensor, &k_out = call.outs.back().tensor;
-  const at::Tensor &sin = call.sin.tensor, &cos = call.cos.tensor;
+  const at::Tensor &sin = call.angles.sin, &cos = call.angles.cos;
   const auto describe_table = [&](const at::Tensor& table) {
-    return RopeTable{table.const_data_ptr(), call.pos_ids ? step_of(table, 0) : 0, table.stride(-1)};
+    return RopeTable{table.const_data_ptr(), call.angles.pos_ids ? step_of(table, 0) : 0, table.stride(-1)};
   };
 
-  RopeParams params{dtype_of(q), dtype_of(sin), static_cast<Pairing>(call.algo)};
+  RopeParams params{dtype_of(q), dtype_of(sin), static_cast<Pairing>(call.angles.algo)};
   Rotation& rotation = params.rotation;
   rotation.q = describe_tensor(q_out, q);
   rotation.k = describe_tensor(k_out, k);
   if (call.inputs.size() == 1) rotation.k.heads = 0;
   rotation.sin = describe_table(sin);
   rotation.cos = describe_table(cos);
-  if (call.pos_ids) rotation.positions = integers_of(*call.pos_ids);
-  rotation.table_length = call.pos_ids ? sin.size(0) : 1;
+  if (call.angles.pos_ids) rotation.positions = integers_of(*call.angles.pos_ids);
+  rotation.table_length = call.angles.pos_ids ? sin.size(0) : 1;
   rotation.pairs = sin.size(-1);
   rotation.channels = q.size(-1);
+  rotation.sin_sign = call.turns_back ? -1 : 1;
 
   auto& dims = params.tokens.dims;
   dims = {{q.size(-3), {}}, {q.dim() == 4 ? q.size(0) : 1, {}}};
@@ -61,8 +42,8 @@ RopeParams describe_call(const RopeCall& call) {
     for (int64_t d = 0; d < token_dims; ++d) dims[d].strides[operand] = step_of(tensor, token_dims - 1 - d);
   };
   add(kQOut, q_out, 2), add(kQIn, q, 2), add(kKOut, k_out, 2), add(kKIn, k, 2);
-  if (call.pos_ids) {
-    add(kPosition, *call.pos_ids, 0);
+  if (call.angles.pos_ids) {
+    add(kPosition, *call.angles.pos_ids, 0);
   } else {
     add(kSin, sin, 1), add(kCos, cos, 1);
   }
@@ -75,9 +56,7 @@ RopeParams describe_call(const RopeCall& call) {
 void run_rope(const RopeCall& call) {
   const at::Tensor& x = call.inputs.front().tensor;
   if (x.numel() == 0 && call.inputs.back().tensor.numel() == 0) return;
-  if (call.pos_ids && (x.is_cpu() || checks_gpu_positions())) {
-    check_positions(call.op, *call.pos_ids, call.sin.tensor.size(0));
-  }
+  if (call.angles.pos_ids) check_positions(call.op, *call.angles.pos_ids, call.angles.sin.size(0));
   run_on(call.op, x.device(), describe_call(call));
 }
 

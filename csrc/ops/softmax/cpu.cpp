@@ -38,6 +38,18 @@ void softmax_row(const Logits<Acc<T>> logits, cpu::Run<T> y, cpu::Run<T> x, int6
   });
 }
 
+template <class T>
+void softmax_backward_row(Acc<T> scale, cpu::Run<T> grad_x, cpu::Run<T> grad, cpu::Run<T> y,
+                          int64_t visible) {
+  using V = cpu::Vector<T>;
+  const V mean(cpu::sum_vectors<V>(
+      visible, [&](int64_t start, int64_t count) { return y.load(start, count) * grad.load(start, count); }));
+  cpu::for_each_vector<V>(visible, [&](int64_t start, int64_t count) {
+    grad_x.store(start, count,
+                 softmax_gradient(grad.load(start, count), y.load(start, count), mean, V(scale)));
+  });
+}
+
 }  // namespace
 
 template <Isa isa>
@@ -51,6 +63,17 @@ void run_kernel(const SoftmaxParams& params, CpuTarget<isa>) {
   });
 }
 
+template <Isa isa>
+void run_kernel(const SoftmaxBackwardParams& params, CpuTarget<isa>) {
+  cpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    cpu::for_each_row<T>(params.rows, [&](const auto& runs, int64_t visible) {
+      softmax_backward_row<T>(params.scale, runs[0], runs[1], runs[2], visible);
+    });
+  });
+}
+
 template void run_kernel(const SoftmaxParams&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxBackwardParams&, cpu::ThisTarget);
 
 }  // namespace infini

@@ -10,6 +10,8 @@ namespace {
 template <class A>
 struct Softmax {
   static constexpr int kInputs = 1;
+  template <class T>
+  static constexpr int kBytesKept = sizeof(A);
 
   Logits<A> logits;
 
@@ -71,12 +73,64 @@ struct Softmax {
   };
 };
 
+template <class A>
+struct SoftmaxBackward {
+  static constexpr int kInputs = 2;
+  template <class T>
+  static constexpr int kBytesKept = 2 * sizeof(T);
+
+  A scale;
+
+  using Summary = A;  // the sum of y * grad
+
+  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
+
+  template <class Reduction>
+  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
+    return over_threads(own, A(0), gpu::Add{});
+  }
+
+  template <class T, int kWidth, int kPacks>
+  struct Tile {
+    using Share = gpu::Share<T, kWidth, kPacks, 3>;
+
+    Array<gpu::Pack<T, kWidth>, kPacks> grad, y;
+    A summary;
+
+    Tile() = default;
+
+    __device__ __forceinline__ Tile(const SoftmaxBackward&, const Share& share)
+        : grad(share.load(0)), y(share.load(1)), summary(0) {
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+        if (share.visible_in(p) <= 0) break;
+        const auto products = share.gather(p, 0, [&](int i) { return y[p][i] * grad[p][i]; });
+        A of_pack = 0;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) of_pack += products[i];
+        summary += of_pack;
+      }
+    }
+
+    __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share, A mean) const {
+      share.store([&](int p, int i) { return softmax_gradient(grad[p][i], y[p][i], mean, backward.scale); });
+    }
+  };
+};
+
 }  // namespace
 
 void run_kernel(const SoftmaxParams& params, GpuTarget target) {
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     gpu::run_rows<T>(Softmax<Acc<T>>{Logits<Acc<T>>::scaled_by(params.scale)}, params.rows, target);
+  });
+}
+
+void run_kernel(const SoftmaxBackwardParams& params, GpuTarget target) {
+  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    gpu::run_rows<T>(SoftmaxBackward<Acc<T>>{static_cast<Acc<T>>(params.scale)}, params.rows, target);
   });
 }
 

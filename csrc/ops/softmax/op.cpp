@@ -1,4 +1,6 @@
-// causal_softmax: schema and validation.
+// Causal softmax: schemas, validation, and the way to the kernels.
+#include "ops/softmax/op.h"
+
 #include "binding/checks.h"
 #include "binding/define.h"
 #include "binding/device.h"
@@ -7,8 +9,6 @@
 
 namespace infini {
 namespace {
-
-constexpr const char* kCausalSoftmax = "causal_softmax";
 
 // Row i sees total - seq + i + 1 columns.
 template <int N>
@@ -23,37 +23,48 @@ Rows<N> causal_rows(const Operands<N>& operands) {
   return rows;
 }
 
-Outputs check_causal_softmax(at::TensorList outs, const at::Tensor& scores, double scale) {
-  const Checks check{kCausalSoftmax};
-  const Argument x{"x", scores};
-  Arguments all{x};
-  if (!outs.empty()) all.push_back({"out", outs[0]});
-
+// The first argument has the scores' shape, and the others must be like it.
+void check_rows(const Checks& check, const Arguments& arguments, double scale) {
   if (!std::isfinite(scale)) fail(check.op, Status::kBadParam, "scale must be finite, got ", scale);
-  check.same_device(all);
-  check.floating(x);
-  for (const Argument& argument : all) check.same_dtype(argument, x);
+  check.same_device(arguments);
+  check.same_floating_dtype(arguments);
+  const auto& [name, scores] = arguments.front();
   if (scores.dim() < 2 || !holds(scores.sym_size(-2).sym_le(scores.sym_size(-1)))) {
-    fail(check.op, Status::kBadTensorShape, "x must be [..., seq, total] with seq <= total, got ",
+    fail(check.op, Status::kBadTensorShape, name, " must be [..., seq, total] with seq <= total, got ",
          scores.sym_sizes());
   }
-  if (outs.empty()) return {new_output(scores)};
-
-  check.same_shape(all.back(), x);
-  check.no_self_overlap(all.back());
-  check.apart_or_in_place(all.back(), x);
-  return {};
-}
-
-void run_causal_softmax(at::TensorList outs, const at::Tensor& x, double scale) {
-  if (x.numel() == 0) return;
-  run_on(kCausalSoftmax, x.device(), SoftmaxParams{causal_rows<2>({{&outs[0], &x}}), scale});
-}
-
-TORCH_LIBRARY_FRAGMENT(infini, library) {
-  define_operator<1, check_causal_softmax, run_causal_softmax>(
-      library, {kCausalSoftmax, {"out"}, "Tensor x, float scale=1.0"});
+  for (const Argument& argument : arguments) check.same_shape(argument, arguments.front());
 }
 
 }  // namespace
+
+OutputSpecs CausalSoftmaxOp::check(at::TensorList outs, const Tensor& x, double scale) {
+  const Checks check{kName};
+  const Arguments inputs{{"x", x}}, named_outs = name_outs(outs, {"out"});
+  check_rows(check, joined(inputs, named_outs), scale);
+  for (const Argument& out : named_outs) check.writable(out, inputs);
+  return {x};
+}
+
+void CausalSoftmaxOp::run(at::TensorList outs, const Tensor& x, double scale) {
+  if (x.numel() == 0) return;
+  run_on(kName, x.device(), SoftmaxParams{causal_rows<2>({{&outs[0], &x}}), scale});
+}
+
+OutputSpecs CausalSoftmaxBackwardOp::check(at::TensorList, const Tensor& grad, const Tensor& y,
+                                           double scale) {
+  check_rows({kName}, {{"y", y}, {"grad", grad}}, scale);
+  return {y};
+}
+
+void CausalSoftmaxBackwardOp::run(at::TensorList outs, const Tensor& grad, const Tensor& y, double scale) {
+  if (y.numel() == 0) return;
+  run_on(kName, y.device(), SoftmaxBackwardParams{causal_rows<3>({{&outs[0], &grad, &y}}), scale});
+}
+
+TORCH_LIBRARY_FRAGMENT(infini, library) {
+  define_operator<CausalSoftmaxOp>(library, "Tensor x, float scale=1.0", {"out"});
+  define_operator<CausalSoftmaxBackwardOp>(library, "Tensor grad, Tensor y, float scale");
+}
+
 }  // namespace infini

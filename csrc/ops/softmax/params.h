@@ -39,6 +39,12 @@ struct Logits {
   }
 };
 
+// `mean` is the row's sum of y * grad.
+template <class V, class Scale>
+INFINI_INLINE V softmax_gradient(V grad, V y, V mean, Scale scale) {
+  return y * ((grad - mean) * scale);
+}
+
 struct SoftmaxParams {
   Rows<2> rows;  // y, x
   double scale;
@@ -47,5 +53,14 @@ struct SoftmaxParams {
 template <Isa isa>
 void run_kernel(const SoftmaxParams& params, CpuTarget<isa>);
 void run_kernel(const SoftmaxParams& params, GpuTarget target);
+
+struct SoftmaxBackwardParams {
+  Rows<3> rows;  // grad_x, grad, y
+  double scale;
+};
+
+template <Isa isa>
+void run_kernel(const SoftmaxBackwardParams& params, CpuTarget<isa>);
+void run_kernel(const SoftmaxBackwardParams& params, GpuTarget target);
 
 }  // namespace infini

@@ -1,10 +1,12 @@
-#include "binding/tensors.h"
+#include "binding/outputs.h"
 
 #include <ATen/ops/empty.h>
 
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
+
+#include "core/portable.h"
 
 namespace infini {
 namespace {
@@ -22,12 +24,17 @@ void prefer_huge_pages([[maybe_unused]] const c10::Storage& storage) {
 
 }  // namespace
 
-at::Tensor new_output(const at::Tensor& model, c10::SymIntArrayRef sizes) {
-  at::Tensor output = at::empty_symint(sizes, model.options());
-  // Not is_cpu(), which a fake tensor also claims.
-  if (output.has_storage() && output.storage().device_type() == c10::kCPU)
-    prefer_huge_pages(output.storage());
+Tensor allocate(const OutputSpec& spec) {
+  Tensor output = at::empty_symint(spec.sizes, spec.options);
+  if (output.is_cpu()) prefer_huge_pages(output.storage());
   return output;
+}
+
+std::vector<Tensor> on_meta(const OutputSpecs& specs) {
+  std::vector<Tensor> outputs;
+  for (const OutputSpec& spec : specs)
+    outputs.push_back(at::empty_symint(spec.sizes, spec.options.device(c10::kMeta)));
+  return outputs;
 }
 
 }  // namespace infini

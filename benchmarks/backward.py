@@ -1,0 +1,83 @@
+"""The backward passes as workloads. Each calls what autograd would, so that its own time stays out."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from infini_ops._check import exact
+from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Tensors
+
+
+@dataclass(frozen=True)
+class SwiGLUBackward(SwiGLU):
+    @property
+    def name(self) -> str:
+        return f"{super().name} backward"
+
+    @property
+    def elements_moved(self) -> int:
+        return 5 * self.tokens * self.width
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        up, gate = super().inputs(dtype, device)
+        return torch.randn_like(up), up, gate
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return tuple(torch.ops.infini._swiglu_backward(*inputs))
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        grad, up, gate = inputs
+        return grad * F.silu(gate), torch.ops.aten.silu_backward(grad * up, gate)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return exact.swiglu_backward(*inputs)
+
+
+@dataclass(frozen=True)
+class CausalSoftmaxBackward(CausalSoftmax):
+    @property
+    def name(self) -> str:
+        return f"{super().name} backward"
+
+    @property
+    def elements_moved(self) -> int:
+        return self.batch * (3 * self.seq * self.total - 2 * math.comb(self.seq, 2))
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x, hidden = super().inputs(dtype, device)
+        return torch.randn_like(x), *super().eager(x, hidden), hidden
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        grad, y, _ = inputs
+        return (torch.ops.infini._causal_softmax_backward(grad, y, 1.0),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        grad, y, hidden = inputs
+        return (torch.ops.aten._softmax_backward_data(grad, y, -1, y.dtype).masked_fill(hidden, 0),)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return (exact.causal_softmax_backward(inputs[0], inputs[1]),)
+
+
+@dataclass(frozen=True)
+class RoPEBackward(RoPE):
+    """Takes q and k as the gradients."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} backward"
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        positions, sin, cos, _, _, q, k = inputs
+        return tuple(torch.ops.infini._rope_qk_backward(q, k, positions, sin, cos))
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        positions, sin, cos, wide_sin, wide_cos, q, k = inputs
+        return super().eager(positions, sin, cos, -wide_sin, wide_cos, q, k)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        positions, sin, *rest = inputs
+        return super().expected(positions, -sin, *rest)

@@ -1,0 +1,63 @@
+// What an operator consists of. It is a struct derived from Signature, with these members:
+//
+//   kName      its name in torch.ops.infini
+//   check      validates a call, with or without `outs`, and describes the outputs
+//   run        computes into `outs`
+//   formula    the same from PyTorch's own operators, for derivatives that have no kernel
+//   record     optional: runs it as a node of the autograd graph. Without it, autograd follows the formula.
+//   autocast   optional: calls it with the dtypes that autocast mixed brought together
+//
+// binding/define.h registers such a struct.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+#include <tuple>
+
+namespace infini {
+
+using at::Tensor;
+using TensorPair = std::tuple<Tensor, Tensor>;
+
+struct OutputSpec {
+  c10::SymDimVector sizes;
+  at::TensorOptions options;
+
+  OutputSpec(const Tensor& model) : sizes(model.sym_sizes()), options(model.options()) {}
+};
+
+using OutputSpecs = c10::SmallVector<OutputSpec, 2>;
+
+template <class Result, class... Args>
+struct Signature {
+  using Check = OutputSpecs(at::TensorList outs, Args...);
+  using Run = void(at::TensorList outs, Args...);
+  using Call = Result(Args...);
+
+  static constexpr std::nullptr_t record = nullptr, autocast = nullptr;
+};
+
+template <class Op>
+const auto& handle() {
+  static const auto found = c10::Dispatcher::singleton()
+                                .findSchemaOrThrow((std::string("infini::") + Op::kName).c_str(), "")
+                                .template typed<typename Op::Call>();
+  return found;
+}
+
+// Calls an operator through the dispatcher, where tracing and tensor subclasses see it.
+template <class Op, class... Args>
+auto call(const Args&... args) {
+  return handle<Op>().call(args...);
+}
+
+// For autocast: two floating tensors in the dtype that holds both. Others are left for `check` to refuse.
+inline TensorPair promoted(const Tensor& a, const Tensor& b) {
+  if (!a.is_floating_point() || !b.is_floating_point()) return {a, b};
+  const auto dtype = c10::promoteTypes(a.scalar_type(), b.scalar_type());
+  return {a.to(dtype), b.to(dtype)};
+}
+
+}  // namespace infini

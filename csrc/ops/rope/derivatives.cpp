@@ -1,0 +1,96 @@
+// RoPE: its autograd node, and the formula behind the other derivatives.
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+
+#include "binding/autograd.h"
+#include "binding/formula.h"
+#include "ops/rope/call.h"
+#include "ops/rope/params.h"
+#include "ops/rope/positions.h"
+
+namespace infini {
+namespace {
+
+// Each token's row, with a dimension for the heads. A position outside the table gets NaN.
+Tensor rows_of(const Tensor& table, const Tensor& positions) {
+  if (!positions.defined()) return widened(table).unsqueeze(-2);
+  const Tensor nearest = positions.clamp(0, table.sym_size(0) - 1), rows = widened(table).index({nearest});
+  return rows.masked_fill((nearest != positions).unsqueeze(-1), NAN).unsqueeze(-2);
+}
+
+Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pairing) {
+  const bool halves = pairing == Pairing::kHalves;
+  const c10::SymInt pairs = sin.sym_size(-1), width = 2 * pairs;
+  const Tensor wide = widened(x);
+  Tensor a = halves ? wide.slice_symint(-1, 0, pairs) : wide.slice_symint(-1, 0, width, 2);
+  Tensor b = halves ? wide.slice_symint(-1, pairs, width) : wide.slice_symint(-1, 1, width, 2);
+  rotate(a, b, sin, cos);
+  const Tensor turned = at::stack({a, b}, halves ? -2 : -1).flatten(-2);
+  return rounded(at::cat({turned, wide.slice_symint(-1, width)}, -1), x);
+}
+
+}  // namespace
+
+RopeResults rope_formula(const RopeCall& call) {
+  const RopeAngles& angles = call.angles;
+  Tensor positions;
+  if (angles.pos_ids)
+    positions = infini::call<CheckedPositionsOp>(*angles.pos_ids, angles.sin.sym_size(0), call.op);
+  Tensor sin = rows_of(angles.sin, positions), cos = rows_of(angles.cos, positions);
+  if (call.turns_back) sin = -sin;
+  if (sin.dim() > call.inputs[0].tensor.dim()) sin = sin.squeeze(0), cos = cos.squeeze(0);
+
+  RopeResults results;
+  for (const Argument& input : call.inputs)
+    results.push_back(rotated(input.tensor, sin, cos, static_cast<Pairing>(angles.algo)));
+  return results;
+}
+
+struct RopeNode : Node<RopeNode> {
+  // Autograd does not look inside `call`, so the tables get no gradient from this node.
+  static Gradients forward(AutogradContext* context, at::TensorList inputs, const RopeCall* call) {
+    const RopeAngles& angles = call->angles;
+    const RopeResults results = dispatch_rope(call->turns_back, inputs, angles);
+    context->save_for_backward({angles.pos_ids.value_or(Tensor()), angles.sin, angles.cos});
+    context->saved_data["turns_back"] = call->turns_back;
+    context->saved_data["algo"] = angles.algo;
+    context->saved_data["rotary_dim"] = angles.rotary_dim;
+    context->set_materialize_grads(false);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].requires_grad()) context->mark_non_differentiable({results[i]});
+    }
+    return {results.begin(), results.end()};
+  }
+
+  static Gradients backward(AutogradContext* context, Gradients grads) {
+    const auto saved = context->get_saved_variables();
+    auto& options = context->saved_data;
+    const RopeAngles angles{saved[0].defined() ? std::optional(saved[0]) : std::nullopt, saved[1], saved[2],
+                            options["algo"].toInt(), options["rotary_dim"].toOptional<int64_t>()};
+
+    RopeResults arrived;
+    std::copy_if(grads.begin(), grads.end(), std::back_inserter(arrived), std::mem_fn(&Tensor::defined));
+    if (!arrived.empty()) {
+      const RopeResults turned = dispatch_rope(!options["turns_back"].toBool(), arrived, angles);
+      const Tensor* next = turned.begin();
+      for (Tensor& grad : grads) {
+        if (grad.defined()) grad = *next++;
+      }
+    }
+    grads.emplace_back();
+    return grads;
+  }
+};
+
+RopeResults record_rope(const RopeCall& call) {
+  if (call.angles.sin.requires_grad() || call.angles.cos.requires_grad()) {
+    check_rope(call);
+    return rope_formula(call);
+  }
+  RopeResults inputs;
+  for (const Argument& input : call.inputs) inputs.push_back(input.tensor);
+  const Gradients results = RopeNode::apply(at::TensorList(inputs), &call);
+  return {results.begin(), results.end()};
+}
+
+}  // namespace infini

@@ -1,0 +1,48 @@
+#include "ops/rope/positions.h"
+
+#include <torch/library.h>
+
+#include <cstdlib>
+
+#include "binding/checks.h"
+#include "binding/tensors.h"
+
+namespace infini {
+namespace {
+
+bool checks_gpu_positions() {
+  const char* setting = std::getenv("INFINI_OPS_CHECK_POSITIONS");
+  return setting && std::string_view(setting) == "1";
+}
+
+Tensor checked_positions(const Tensor& pos_ids, c10::SymInt table_length, std::string_view op) {
+  const std::string name(op);
+  Checks{name.c_str()}.integer({"pos_ids", pos_ids});
+  check_positions(name.c_str(), pos_ids, table_length.expect_int());
+  return pos_ids.to(at::kLong, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+}
+
+}  // namespace
+
+void check_positions(const char* op, const at::Tensor& pos_ids, int64_t table_length) {
+  if (!pos_ids.is_cpu() && !checks_gpu_positions()) return;
+  const at::Tensor on_host = pos_ids.cpu();
+  const Integers positions = integers_of(on_host);
+  const auto layout = Operands<1>{{&on_host}}.layout(on_host.dim());
+  for (int64_t i = 0; i < on_host.numel(); ++i) {
+    const int64_t position = positions[layout.offsets(i)[0]];
+    if (position >= 0 && position < table_length) continue;
+    const std::string value =
+        positions.is_signed ? c10::str(position) : c10::str(static_cast<uint64_t>(position));
+    throw_bad_index(
+        op, c10::str("pos_ids must lie in [0, ", table_length, "), the rows of the tables, got ", value));
+  }
+}
+
+TORCH_LIBRARY_FRAGMENT(infini, library) {
+  library.def("_checked_positions(Tensor pos_ids, SymInt table_length, str op) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  library.impl(CheckedPositionsOp::kName, c10::DispatchKey::CompositeExplicitAutograd, checked_positions);
+}
+
+}  // namespace infini

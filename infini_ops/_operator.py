@@ -1,0 +1,38 @@
+"""An operator's entries in torch.ops.infini, for code that treats all operators alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._native import ops
+
+
+class Operator:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.functional = getattr(ops, name).default
+        self.into: Any = getattr(ops, f"{name}_out").default if hasattr(ops, f"{name}_out") else None
+        self.check = getattr(ops, f"_check_{name}").default
+        self._outputs = len(self.functional._schema.returns)
+
+    def split_outs(self, arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Splits the arguments of NAME_out into its outputs and the arguments of NAME."""
+        return arguments[: self._outputs], arguments[self._outputs :]
+
+    def pack(self, results: Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
+        """The results as NAME returns them."""
+        return results[0] if self._outputs == 1 else tuple(results)
+
+    def unpack(self, returned: Any) -> list[Tensor]:
+        return [returned] if self._outputs == 1 else list(returned)
+
+    def check_shapes(self, outs: Sequence[Any], arguments: Sequence[Any]) -> list[Tensor]:
+        """Validates all but devices and strides, and returns the outputs as meta tensors."""
+
+        def on_meta(value: Any) -> Any:
+            is_tensor = isinstance(value, Tensor)
+            return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_tensor else value
+
+        return list(self.check([*map(on_meta, outs)], *map(on_meta, arguments)))

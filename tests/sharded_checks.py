@@ -1,0 +1,178 @@
+"""What each of two gloo ranks checks. test_distributed.py starts them."""
+
+import itertools
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import infini_ops
+from helpers import OPERATORS, assert_accurate, example, tables, wide
+from infini_ops._check import exact
+from transformer import Transformer, batches
+
+LOCAL_DIMS = {
+    "rope": 3,
+    "rope_qk": 3,
+    "causal_softmax": 2,
+    "swiglu": 4,
+    "silu_and_mul": 3,
+}  # the leading ones
+
+
+def spread(tensor, mesh, *placements):
+    if placements == (Partial(),):
+        return DTensor.from_local(tensor / 2, mesh, placements)
+    return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+
+
+def whole(tensors):
+    return [tensor.full_tensor() for tensor in tensors]
+
+
+def placements_and_gradients(mesh):
+    for name, placement in itertools.product(OPERATORS, [*map(Shard, range(4)), Replicate(), Partial()]):
+        call = example(name, device=mesh.device_type, batch=3)  # batch and seq split unevenly
+        grads, single = call.new_outputs(), call.requiring_grad()
+        expected_gradients = torch.autograd.grad(call(*single), single, grads)
+
+        data = [spread(x, mesh, placement).requires_grad_() for x in call.data]
+        with CommDebugMode() as traffic:
+            outputs = call(*data)
+            gradients = torch.autograd.grad(outputs, data, [spread(g, mesh, Replicate()) for g in grads])
+        stays = placement == Replicate() or (
+            isinstance(placement, Shard) and placement.dim < LOCAL_DIMS[name]
+        )
+        assert (traffic.get_total_counts() == 0) == stays, (name, placement)
+        assert all(y.placements == (placement if stays else Replicate(),) for y in outputs), (name, placement)
+        call.assert_right(whole(outputs))
+        torch.testing.assert_close(whole(gradients), list(expected_gradients))
+
+
+def mixed_placements(mesh):
+    for name in ("swiglu", "rope_qk"):
+        call = example(name, device=mesh.device_type)
+        for placements in itertools.permutations([Shard(0), Shard(1), Shard(2), Replicate()], 2):
+            call.assert_right(whole(call(*map(spread, call.data, [mesh] * 2, placements))))
+
+    # Multi-query attention: q's heads are split, and every rank has the one k.
+    with CommDebugMode() as traffic:
+        q, k = call(spread(call.data[0], mesh, Shard(2)), spread(call.data[1][:, :, :1], mesh, Replicate()))
+    assert (traffic.get_total_counts(), q.placements, k.placements) == (0, (Shard(2),), (Replicate(),))
+
+
+def positions_and_tables(mesh):
+    device = mesh.device_type
+    x, pos_ids = wide((2, 5, 4, 16), device=device), torch.randint(9, (2, 5), device=device)
+    forms = [(ids, *tables(9, 8, device=device)) for ids in (pos_ids, pos_ids[:1], pos_ids[0])]
+    forms += [(None, *tables(*leading, 8, device=device)) for leading in [(5,), (1, 5), (2, 5)]]
+    for angles, dim, theirs in itertools.product(forms, range(3), [None, Replicate(), Shard(0)]):
+        placed = [t if t is None or theirs is None else spread(t, mesh, theirs) for t in angles]
+        assert_accurate(
+            infini_ops.rope(spread(x, mesh, Shard(dim)), *placed).full_tensor(), exact.rope(x, *angles)
+        )
+
+
+def writes(mesh):
+    for name, placement in itertools.product(OPERATORS, [*map(Shard, range(4)), Replicate(), Partial()]):
+        call = example(name, device=mesh.device_type)
+        data, before = [spread(x, mesh, Shard(1)) for x in call.data], call.new_outputs()
+        outs = tuple(spread(out.clone(), mesh, placement) for out in before)
+        if placement == Replicate() or (isinstance(placement, Shard) and placement.dim < LOCAL_DIMS[name]):
+            call.assert_right(whole(call(*data, out=outs)))
+            assert all(out.placements == (placement,) for out in outs)
+        else:
+            with pytest.raises(ValueError, match=f"infini::{name}: BAD_PARAM: out cannot be redistributed"):
+                call(*data, out=outs)
+            assert all(map(torch.equal, whole(outs), before))
+
+    call = example("rope_qk", device=mesh.device_type)
+    data = tuple(spread(x.clone(), mesh, Shard(2)) for x in call.data)
+    with CommDebugMode() as traffic:
+        call(*data, out=data)
+    assert traffic.get_total_counts() == 0
+    call.assert_right(whole(data))
+
+
+def bad_calls(mesh):
+    seven, eight = (spread(wide(size, device=mesh.device_type), mesh, Shard(0)) for size in (7, 8))
+    with pytest.raises(ValueError, match="BAD_TENSOR_SHAPE"):  # rank 0 holds four of each
+        infini_ops.swiglu(seven, eight)
+    plain = eight.full_tensor()
+    for arguments in [{"gate": plain}, {"gate": eight, "out": plain}]:
+        with pytest.raises(ValueError, match=r"BAD_PARAM: .* got a plain tensor"):
+            infini_ops.swiglu(eight, **arguments)
+
+
+def two_dimensional_mesh(mesh):
+    for shape, name in itertools.product([(1, 2), (2, 1)], OPERATORS):
+        grid, call = init_device_mesh(mesh.device_type, shape), example(name, device=mesh.device_type)
+        for placements in [(Shard(0), Shard(1)), (Shard(3), Shard(2))]:
+            call.assert_right(whole(call(*(spread(x, grid, *placements) for x in call.data))))
+
+
+def compiled(mesh):
+    for name, dim in itertools.product(OPERATORS, [1, 3]):
+        torch.compiler.reset()
+        call = example(name, device=mesh.device_type, seq=4)
+        data = [spread(x, mesh, Shard(dim)).requires_grad_() for x in call.data]
+        outputs = torch.compile(call, fullgraph=True, backend="aot_eager")(*data)
+        call.assert_right(whole(outputs))
+        grads = [y.detach() for y in outputs]
+        actual, expected = (torch.autograd.grad(ys, data, grads) for ys in (outputs, call(*data)))
+        torch.testing.assert_close(whole(actual), whole(expected))
+
+
+def assert_gradients_of_one_process(model, tokens):
+    single = Transformer(plain=True).to(tokens.device)
+    single(tokens).backward()
+    for ours, theirs in zip(model.parameters(), single.parameters(), strict=True):
+        gradient = ours.grad.full_tensor() if isinstance(ours.grad, DTensor) else ours.grad
+        torch.testing.assert_close(gradient, theirs.grad, rtol=1e-4, atol=1e-7)
+
+
+def tensor_parallel(mesh):
+    model, (tokens,) = Transformer().to(mesh.device_type), batches(1, 1, mesh.device_type)
+    for block in model.blocks:
+        plan = {name: ColwiseParallel(use_local_output=False) for name in ("q", "k", "v", "gate", "up")}
+        parallelize_module(block, mesh, plan | {"o": RowwiseParallel(), "down": RowwiseParallel()})
+    model(tokens).backward()
+    assert_gradients_of_one_process(model, tokens)
+
+
+def fully_sharded(mesh):
+    model, (tokens,) = Transformer().to(mesh.device_type), batches(1, 4, mesh.device_type)
+    for module in (*model.blocks, model):
+        fully_shard(module, mesh=mesh)
+    model(tokens.chunk(2)[mesh.get_local_rank()]).backward()
+    assert_gradients_of_one_process(model, tokens)
+
+
+CHECKS = [
+    placements_and_gradients,
+    mixed_placements,
+    positions_and_tables,
+    writes,
+    bad_calls,
+    two_dimensional_mesh,
+    compiled,
+    tensor_parallel,
+    fully_sharded,
+]
+
+if __name__ == "__main__":
+    rank, device, store = sys.argv[1:]
+    if device == "cuda":
+        torch.cuda.set_device(int(rank) % torch.cuda.device_count())
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=int(rank), world_size=2)
+    for check in CHECKS:
+        torch.manual_seed(0)
+        check(init_device_mesh(device, (2,)))
+        print("passed", check.__name__, flush=True)
+    dist.destroy_process_group()

@@ -1,0 +1,63 @@
+"""torch.library.opcheck, for everything in torch.ops.infini."""
+
+import pytest
+import torch
+
+from helpers import OPERATORS, example, strided
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.transpose(0, 2).contiguous().transpose(0, 2),
+    "sliced": lambda x: strided(x.shape, [2 * stride for stride in x.stride()], x.dtype, x.device, 1),
+    "empty": lambda x: x,
+}
+
+
+def calls_for(name, layout, device):
+    """The arguments for each registered op that belongs to an operator."""
+    call = example(name, device=device, batch=0 if layout == "empty" else 2)
+    call.data = [LAYOUTS[layout](x) for x in call.data]
+    outs = [LAYOUTS[layout](out) for out in call.new_outputs()]
+    if name.startswith("rope"):
+        backward = [*outs, *call.rest]
+    else:
+        backward = [*outs, *call(), 0.5] if name == "causal_softmax" else [*outs, *call.data]
+    calls = {
+        name: [*call.requiring_grad(), *call.rest],
+        f"{name}_out": [*outs, *call.arguments],
+        f"_{name}_backward": backward,
+    }
+    if layout == "contiguous":
+        calls |= {f"_check_{name}": [[], *call.arguments], f"_check__{name}_backward": [[], *backward]}
+    return calls
+
+
+def other_calls(device):
+    return {
+        "_check_device": ["swiglu", torch.device(device)],
+        "_checked_positions": [torch.arange(6, dtype=torch.int16, device=device).view(2, 3).t(), 6, "rope"],
+    }
+
+
+def opcheck(calls):
+    for name, arguments in calls.items():
+        torch.library.opcheck(getattr(torch.ops.infini, name).default, arguments)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_operators(name, layout, device):
+    opcheck(calls_for(name, layout, device))
+
+
+def test_other_ops(device):
+    opcheck(other_calls(device))
+
+
+def test_no_registered_op_is_left_out():
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("infini::")}
+    checked = [
+        *other_calls("cpu"),
+        *(op for name in OPERATORS for op in calls_for(name, "contiguous", "cpu")),
+    ]
+    assert registered == {f"infini::{name}" for name in checked}
