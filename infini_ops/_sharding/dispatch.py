@@ -108,4 +108,7 @@ class _ShardedCall:
         if value is None or (wanted == everywhere and not isinstance(value, DTensor)):
             return value
         spread = value if isinstance(value, DTensor) else DTensor.from_local(value, self.mesh, everywhere)
-        return (spread if spread.placements == wanted else spread.redistribute(self.mesh, wanted)).to_local()
+        if spread.placements != wanted:
+            # Under no_grad, torch 2.11 cannot redistribute a tensor that requires a gradient.
+            spread = spread.detach().redistribute(self.mesh, wanted)
+        return spread.to_local()
