@@ -1,5 +1,6 @@
 """What each of two gloo ranks checks. test_distributed.py starts them."""
 
+import functools
 import itertools
 import sys
 
@@ -17,13 +18,8 @@ from helpers import OPERATORS, assert_accurate, example, tables, wide
 from infini_ops._check import exact
 from transformer import Transformer, batches
 
-LOCAL_DIMS = {
-    "rope": 3,
-    "rope_qk": 3,
-    "causal_softmax": 2,
-    "swiglu": 4,
-    "silu_and_mul": 3,
-}  # the leading ones
+# How many leading dimensions may stay sharded.
+LOCAL_DIMS = {"rope": 3, "rope_qk": 3, "causal_softmax": 2, "swiglu": 4, "silu_and_mul": 3}
 
 
 def spread(tensor, mesh, *placements):
@@ -166,10 +162,24 @@ CHECKS = [
     fully_sharded,
 ]
 
+
+def stage_collectives_on_the_cpu(library):
+    """DTensor's collectives crash gloo on GPU tensors, and NCCL refuses two ranks on one GPU."""
+    collectives = torch.ops._c10d_functional
+
+    def staged(collective, tensor, *options):
+        return collectives.wait_tensor(collective(tensor.cpu(), *options)).to(tensor.device)
+
+    for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_reduce", "all_to_all_single"):
+        library.impl(name, functools.partial(staged, getattr(collectives, name)), "CUDA")
+
+
 if __name__ == "__main__":
     rank, device, store = sys.argv[1:]
     if device == "cuda":
         torch.cuda.set_device(int(rank) % torch.cuda.device_count())
+        overrides = torch.library.Library("_c10d_functional", "IMPL")  # they last while this name does
+        stage_collectives_on_the_cpu(overrides)
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=int(rank), world_size=2)
     for check in CHECKS:
         torch.manual_seed(0)

@@ -76,11 +76,14 @@ def test_out(name, device):
     call.assert_right(outs)
 
 
+WINDOW = slice(1, None), slice(None), slice(2, None)
+
+
 def in_place_on_views(qkv, scores, gate_up, pos_ids, sin, cos):
     q, k, v = qkv.split([4, 2, 2], dim=1)
     infini_ops.rope_qk(q, k, pos_ids, sin, cos, infini_ops.RoPEAlgo.GPT_J, rotary_dim=8, out=(q, k))
     infini_ops.rope(v[..., 8:], pos_ids, sin, cos, out=v[..., 8:])
-    window = scores[1:, :, 2:]
+    window = scores[WINDOW]
     infini_ops.causal_softmax(window, scale=0.25, out=window)
     gate, up = gate_up.chunk(2, dim=-1)
     infini_ops.swiglu(up, gate, out=up)
@@ -100,9 +103,19 @@ def test_in_place_on_views(dynamic, on_inputs, device):
         buffers = [wide(shape, device=device) for shape in [(seq, 8, 16), (3, seq, seq + 4), (seq, 24)]]
         twins = [buffer.clone() for buffer in buffers]
         angles = torch.randint(30, (seq,), device=device), *tables(30, 4, device=device)
+        probabilities = exact.causal_softmax((buffers[1] + (0 if on_inputs else 1))[WINDOW], scale=0.25)
         with torch.compiler.set_stance("default" if seq == 5 else "fail_on_recompile"):
             actual, expected = compiled(*buffers, *angles), function(*twins, *angles)
-        assert all(map(torch.equal, [*actual, *buffers], [*expected, *twins]))
+
+        # A graph may give the softmax another layout, and so another order of summation. The window is
+        # therefore held to float64, and everything else to eager's bits.
+        for scores in (actual[1], expected[1]):
+            assert_accurate(scores[WINDOW] / 2, probabilities)
+            scores[WINDOW] = 0
+        for scores in (buffers[1], twins[1]) if on_inputs else ():
+            assert_accurate(scores[WINDOW], probabilities)
+            scores[WINDOW] = 0
+        torch.testing.assert_close([*actual, *buffers], [*expected, *twins], rtol=0, atol=0)
 
 
 def test_sizes_that_depend_on_data(device):
