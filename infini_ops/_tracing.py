@@ -34,17 +34,14 @@ def _register_fakes(operator: Operator) -> None:
 
 
 def _register_functionalisation(operator: Operator) -> None:
-    """Where an output's storage offset is symbolic, a graph computes a new result and copies it there.
+    """In a graph, NAME_out becomes NAME and a copy, which Inductor drops or fuses where it can.
 
-    Inductor takes such an offset for 0 when a custom operator writes to the view (torch 2.10 to 2.14),
-    and would silently write to the wrong place. Other outputs are written directly.
+    PyTorch's own handling of a custom operator that writes (2.10 to 2.14) silently picks the wrong elements
+    of a view whose base has a storage offset, also where a clone or a symbolic size hides that offset.
     """
 
-    def functionalise(mode: Any, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> None:
+    def functionalise(mode: Any, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> None:
         outs, inputs = operator.split_outs(arguments)
-        if not any(isinstance(out.storage_offset(), torch.SymInt) for out in outs):
-            mode.__torch_dispatch__(op, types, arguments, keywords)
-            return
         with mode:
             operator.check_shapes(outs, inputs)
             for out, result in zip(outs, operator.unpack(operator.functional(*inputs)), strict=True):

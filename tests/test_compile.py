@@ -139,8 +139,9 @@ def test_sizes_that_depend_on_data(device):
 def test_a_transform_inside_a_graph(name, device):
     call = example(name, torch.float64, device)
     gradient = torch.func.grad(lambda *data: call(*data)[0].square().sum())
-    compiled = torch.compile(gradient, backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(compiled(*call.data), gradient(*call.data))
+    compiled, data = torch.compile(gradient, backend="aot_eager", fullgraph=True), call.requiring_grad()
+    (expected,) = torch.autograd.grad(call.plain(*data)[0].square().sum(), data[0])
+    torch.testing.assert_close(compiled(*call.data), expected)
 
 
 def test_autocast_inside_a_graph(device):
@@ -204,28 +205,50 @@ def test_export_with_dynamic_shapes_saved_and_loaded(strict, device):
             torch.testing.assert_close(module(*arguments), Attention()(*arguments))
 
 
-VIEWS = {
-    "row": lambda buffer: buffer[1],
-    "rows": lambda buffer: buffer[1:],
-    "transposed": lambda buffer: buffer.transpose(0, 1),
+def overwrite(out):
+    infini_ops.swiglu(out.flip(0), out.flip(1), out=out)
+
+
+def into_a_view_of_a_clone(buffer):
+    twin = buffer[1:].clone()
+    overwrite(twin[1:])
+    return twin + 1
+
+
+def into_two_clones(buffer):
+    base, angles = buffer * 2, (buffer[:, 0, :4], buffer[:, 1, :4])
+    q, k = base.clone(), base.clone()
+    return infini_ops.rope_qk(q, k, None, *angles, rotary_dim=8, out=(q, k))
+
+
+def into_slices_of_a_projection(buffer):
+    q, k, _ = buffer.split([2, 2, 1], dim=1)
+    infini_ops.rope_qk(q, k, None, buffer[:, 4, :4], buffer[:, 4, 4:8], rotary_dim=8, out=(q, k))
+
+
+WRITES = {
+    "row": lambda buffer: overwrite(buffer[1]),
+    "rows": lambda buffer: overwrite(buffer[1:]),
+    "transposed": lambda buffer: overwrite(buffer.transpose(0, 1)),
+    "shifted": lambda buffer: infini_ops.swiglu(buffer[:-1].clone(), buffer[1:], out=buffer[1:]) + 1,
+    "view of a clone": into_a_view_of_a_clone,
+    "two clones": into_two_clones,
+    "projection": into_slices_of_a_projection,
 }
 
 
-@pytest.mark.parametrize("view", VIEWS)
-def test_writing_at_a_symbolic_offset(view, device):
-    def function(buffer):
-        out = VIEWS[view](buffer)
-        infini_ops.swiglu(out.flip(0), out.flip(1), out=out)
-
-    compiled = torch.compile(function, fullgraph=True, dynamic=True)
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_writing_where_the_input_has_a_storage_offset(write, dynamic, device):
+    compiled = torch.compile(WRITES[write], fullgraph=True, dynamic=dynamic)
     for index in (1, 2):
         cache = wide((4, 3, 5, 9), device=device)
         twin = cache.clone()
-        compiled(cache[index]), function(twin[index])
-        assert torch.equal(cache, twin)
+        actual, expected = compiled(cache[index]), WRITES[write](twin[index])
+        torch.testing.assert_close((actual, cache), (expected, twin), rtol=0, atol=0)
 
 
-def test_a_bad_out_at_a_symbolic_offset_is_refused():
+def test_an_out_that_a_copy_would_broadcast_to_is_refused():
     function = torch.compile(
         lambda x, buffer: infini_ops.swiglu(x, x, out=buffer[1]), fullgraph=True, dynamic=True
     )
