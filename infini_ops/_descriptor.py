@@ -39,7 +39,7 @@ class DescriptorError(ValueError):
         return str(self.args[1])
 
 
-def _error(source: str, status: Status, problem: str) -> DescriptorError:
+def status_error(source: str, status: Status, problem: str) -> DescriptorError:
     return DescriptorError(status, f"infini::{source}: {status.name}: {problem}")
 
 
@@ -66,16 +66,18 @@ class TensorDescriptor:
     ) -> None:
         source = type(self).__name__
         if not isinstance(dtype, torch.dtype):
-            raise _error(source, Status.BAD_TENSOR_DTYPE, f"dtype must be a torch.dtype, got {dtype!r}")
+            raise status_error(source, Status.BAD_TENSOR_DTYPE, f"dtype must be a torch.dtype, got {dtype!r}")
         shape = tuple(map(operator.index, shape))
         if any(size < 0 for size in shape):
-            raise _error(source, Status.BAD_TENSOR_SHAPE, f"shape must have no negative size, got {shape}")
+            raise status_error(
+                source, Status.BAD_TENSOR_SHAPE, f"shape must have no negative size, got {shape}"
+            )
         if strides is None:
             strides = torch.empty(shape, device="meta").stride()
         strides = tuple(map(operator.index, strides))
         if len(strides) != len(shape) or any(stride < 0 for stride in strides):
             problem = f"strides must be {len(shape)} numbers that are not negative, got {strides}"
-            raise _error(source, Status.BAD_TENSOR_STRIDES, problem)
+            raise status_error(source, Status.BAD_TENSOR_STRIDES, problem)
         self.__dict__.update(dtype=dtype, shape=shape, strides=strides)
 
     @classmethod
@@ -109,8 +111,17 @@ class BoundCall:
 
     @classmethod
     def validate(
-        cls, op: str, tensors: Mapping[str, Describable | None], *options: Any, device: DeviceLike | None
+        cls,
+        op: str,
+        tensors: Mapping[str, Describable | None],
+        *options: Any,
+        device: DeviceLike | None,
+        optional: Sequence[str] = (),
     ) -> "BoundCall":
+        for name, given in tensors.items():
+            if not isinstance(given, Describable) and not (given is None and name in optional):
+                problem = f"{name} must be a tensor or a TensorDescriptor, got {given!r}"
+                raise status_error(op, Status.BAD_PARAM, problem)
         layouts = [TensorDescriptor.of(t) if isinstance(t, Tensor) else t for t in tensors.values()]
         out, *inputs = (
             layout and torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="meta")
@@ -126,7 +137,7 @@ class BoundCall:
             self._require_described(name, layout, tensor)
         if stream is not None and stream.device != out.device:
             problem = f"stream must belong to the tensors' device, {out.device}, got {stream.device}"
-            raise _error(self.op, Status.BAD_PARAM, problem)
+            raise status_error(self.op, Status.BAD_PARAM, problem)
 
         on_stream = contextlib.nullcontext() if stream is None else torch.cuda.stream(stream)
         with on_stream, _as_descriptor_error(ValueError):
@@ -139,9 +150,11 @@ class BoundCall:
         status = Status.BAD_PARAM if layout is None or tensor is None else layout._difference(tensor)
         if status is not Status.SUCCESS:
             given = None if tensor is None else TensorDescriptor.of(tensor)
-            raise _error(self.op, status, f"{name} was described as {layout}, got {given}")
+            raise status_error(self.op, status, f"{name} was described as {layout}, got {given}")
         if tensor is not None and self.device not in (None, tensor.device):
-            raise _error(self.op, Status.BAD_PARAM, f"{name} must be on {self.device}, got {tensor.device}")
+            raise status_error(
+                self.op, Status.BAD_PARAM, f"{name} must be on {self.device}, got {tensor.device}"
+            )
 
 
 def _usable_device(op: str, device: DeviceLike) -> torch.device:
@@ -149,7 +162,7 @@ def _usable_device(op: str, device: DeviceLike) -> torch.device:
         with _as_descriptor_error(RuntimeError):
             ops._check_device(op, torch.device(device))
     except RuntimeError as error:
-        raise _error(op, Status.BAD_PARAM, f"device must exist, got {device!r}: {error}") from None
+        raise status_error(op, Status.BAD_PARAM, f"device must exist, got {device!r}: {error}") from None
     return torch.empty(0, device=device).device  # "cuda" becomes the current GPU
 
 

@@ -116,7 +116,7 @@ class RoPEDescriptor(OperatorDescriptor[RoPEInfo]):
         device: DeviceLike | None = None,
     ) -> "RoPEDescriptor":
         tensors = {"y": y, "x": x, "pos_ids": pos_ids, "sin_table": sin_table, "cos_table": cos_table}
-        call = BoundCall.validate("rope", tensors, algo, rotary_dim, device=device)
+        call = BoundCall.validate("rope", tensors, algo, rotary_dim, device=device, optional=["pos_ids"])
         *batch, seq, heads, dim = x.shape
         *_, rows, pairs = sin_table.shape
         return cls(RoPEInfo(x.dtype, math.prod(batch), seq, heads, dim, rows, pairs, RoPEAlgo(algo)), call)

@@ -124,6 +124,18 @@ def test_calculate_refuses_other_tensors(name):
     assert torch.equal(out, before)
 
 
+@pytest.mark.parametrize("other", [None, (2, 4)])
+def test_create_takes_only_tensors_and_their_descriptors(other):
+    with refused_with(Status.BAD_PARAM) as error:
+        CausalSoftmaxDescriptor.create(other, torch.ones(2, 4))
+    assert "y must be a tensor or a TensorDescriptor" in str(error.value)
+
+
+def test_a_descriptor_refuses_a_tensor_as_scale():
+    with refused_with(Status.BAD_PARAM):
+        CausalSoftmaxDescriptor.create(torch.ones(2, 4), torch.ones(2, 4), scale=torch.ones(()))
+
+
 def test_devices_without_kernels():
     x = TensorDescriptor(torch.float32, [4])
     for device in ["xpu", "mps"] + ([] if infini_ops.build_info()["gpu_vendor"] else ["cuda"]):

@@ -118,6 +118,12 @@ CASES = [
     ("causal_softmax", lambda **_: {"scale": math.nan}, PARAM, "scale must be finite, got nan"),
     (
         "causal_softmax",
+        lambda **_: {"scale": torch.ones((), requires_grad=True)},
+        PARAM,
+        "scale must be a number",
+    ),
+    (
+        "causal_softmax",
         lambda x, **_: dict(zip(("x", "out"), shifted(x), strict=True)),
         STRIDES,
         "out must either",
