@@ -1,4 +1,4 @@
-"""What each of two gloo ranks checks. test_distributed.py starts them."""
+"""What each gloo rank checks. test_distributed.py starts them."""
 
 import functools
 import itertools
@@ -107,10 +107,32 @@ def bad_calls(mesh):
 
 
 def two_dimensional_mesh(mesh):
-    for shape, name in itertools.product([(1, 2), (2, 1)], OPERATORS):
-        grid, call = init_device_mesh(mesh.device_type, shape), example(name, device=mesh.device_type)
-        for placements in [(Shard(0), Shard(1)), (Shard(3), Shard(2))]:
-            call.assert_right(whole(call(*(spread(x, grid, *placements) for x in call.data))))
+    grid = init_device_mesh(mesh.device_type, (2, 2))
+    for name, dims in itertools.product(OPERATORS, itertools.product(range(4), repeat=2)):
+        call = example(name, device=mesh.device_type, batch=3)
+        call.assert_right(whole(call(*(spread(x, grid, *map(Shard, dims)) for x in call.data))))
+
+
+def second_derivatives(mesh):
+    def curvature(call, data):
+        loss = sum(y.square().sum() for y in call(*data))
+        gradients = torch.autograd.grad(loss, data, create_graph=True)
+        return list(torch.autograd.grad(sum(gradient.square().sum() for gradient in gradients), data))
+
+    for name, dim in itertools.product(OPERATORS, [0, 1]):
+        call = example(name, torch.float64, mesh.device_type, seq=4)
+        data = [spread(x, mesh, Shard(dim)).requires_grad_() for x in call.data]
+        torch.testing.assert_close(whole(curvature(call, data)), curvature(call, call.requiring_grad()))
+
+
+def gradients_of_tables(mesh):
+    def gradients(x, pos_ids, *tables):
+        tables = [table.detach().requires_grad_() for table in tables]
+        return list(torch.autograd.grad(infini_ops.rope(x, pos_ids, *tables).square().sum(), tables))
+
+    x, *angles = example("rope", torch.float64, mesh.device_type).arguments
+    actual = gradients(spread(x, mesh, Shard(2)), *(spread(t, mesh, Replicate()) for t in angles))
+    torch.testing.assert_close(whole(actual), gradients(x, *angles))
 
 
 def compiled(mesh):
@@ -123,6 +145,17 @@ def compiled(mesh):
         grads = [y.detach() for y in outputs]
         actual, expected = (torch.autograd.grad(ys, data, grads) for ys in (outputs, call(*data)))
         torch.testing.assert_close(whole(actual), whole(expected))
+
+
+def compiled_writes(mesh):
+    for name in OPERATORS:
+        torch.compiler.reset()
+        call = example(name, device=mesh.device_type, seq=4)
+        data, outs = (
+            tuple(spread(x, mesh, Shard(1)) for x in tensors) for tensors in (call.data, call.new_outputs())
+        )
+        torch.compile(call, fullgraph=True)(*data, out=outs)
+        call.assert_right(whole(outs))
 
 
 def assert_gradients_of_one_process(model, tokens):
@@ -150,17 +183,20 @@ def fully_sharded(mesh):
     assert_gradients_of_one_process(model, tokens)
 
 
-CHECKS = [
+TWO_RANK_CHECKS = [
     placements_and_gradients,
     mixed_placements,
     positions_and_tables,
     writes,
     bad_calls,
-    two_dimensional_mesh,
+    second_derivatives,
+    gradients_of_tables,
     compiled,
+    compiled_writes,
     tensor_parallel,
     fully_sharded,
 ]
+CHECKS = {2: TWO_RANK_CHECKS, 4: [two_dimensional_mesh]}
 
 
 def stage_collectives_on_the_cpu(library):
@@ -175,14 +211,14 @@ def stage_collectives_on_the_cpu(library):
 
 
 if __name__ == "__main__":
-    rank, device, store = sys.argv[1:]
+    rank, ranks, device, store = sys.argv[1:]
     if device == "cuda":
         torch.cuda.set_device(int(rank) % torch.cuda.device_count())
         overrides = torch.library.Library("_c10d_functional", "IMPL")  # they last while this name does
         stage_collectives_on_the_cpu(overrides)
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=int(rank), world_size=2)
-    for check in CHECKS:
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=int(rank), world_size=int(ranks))
+    for check in CHECKS[int(ranks)]:
         torch.manual_seed(0)
-        check(init_device_mesh(device, (2,)))
+        check(init_device_mesh(device, (int(ranks),)))
         print("passed", check.__name__, flush=True)
     dist.destroy_process_group()

@@ -6,16 +6,24 @@ from helpers import run_python
 from sharded_checks import CHECKS
 
 
-def test_two_ranks(device, tmp_path):
+@pytest.mark.parametrize("count", CHECKS)
+def test_ranks(count, device, tmp_path):
     def run_rank(rank):
-        arguments = "-X", "faulthandler", "tests/sharded_checks.py", rank, device, str(tmp_path / "store")
-        return run_python(*arguments, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+        arguments = str(rank), str(count), device, str(tmp_path / "store")
+        return run_python(
+            "-X",
+            "faulthandler",
+            "tests/sharded_checks.py",
+            *arguments,
+            GLOO_SOCKET_IFNAME="lo",
+            OMP_NUM_THREADS="1",
+        )
 
-    with ThreadPoolExecutor(2) as pool:
-        ranks = list(pool.map(run_rank, "01"))
+    with ThreadPoolExecutor(count) as pool:
+        ranks = list(pool.map(run_rank, range(count)))
     for rank in ranks:
         assert rank.returncode == 0, "\n".join(r.stdout + r.stderr[-4000:] for r in ranks)
-        assert rank.stdout.count("passed") == len(CHECKS)
+        assert rank.stdout.count("passed") == len(CHECKS[count])
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,17 @@ def register(name: str, rule: Rule) -> None:
         torch.library.register_torch_dispatch(operator.into, DTensor, into)
 
 
+def register_replicated(op: Any) -> None:
+    """Runs a helper on the whole of its one tensor, its first argument, so that all ranks raise alike."""
+
+    def local(_cls: type, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> DTensor:
+        x, *options = arguments
+        everywhere = (Replicate(),) * x.device_mesh.ndim
+        return DTensor.from_local(op(x.full_tensor(), *options), x.device_mesh, everywhere)
+
+    torch.library.register_torch_dispatch(op, DTensor, local)
+
+
 class _ShardedCall:
     def __init__(self, operator: Operator, rule: Rule, outs: Sequence[Any], arguments: Sequence[Any]) -> None:
         self.operator, self.outs, self.arguments = operator, outs, arguments

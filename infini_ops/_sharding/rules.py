@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .dispatch import Labelling, register
+from .._native import ops
+from .dispatch import Labelling, register, register_replicated
 from .plan import WHOLE, Heads
 
 
@@ -44,3 +45,4 @@ for _name, _rule in {
     "_silu_and_mul_backward": functools.partial(rowwise, whole_dims=1),
 }.items():
     register(_name, _rule)
+register_replicated(ops._checked_positions.default)

@@ -1,6 +1,4 @@
 // Causal softmax: its autograd node, and the formulas behind the other derivatives.
-#include <ATen/ops/arange.h>
-
 #include "binding/autograd.h"
 #include "binding/formula.h"
 #include "ops/softmax/op.h"
@@ -11,8 +9,9 @@ namespace {
 
 Tensor hidden_columns(const Tensor& x) {
   const c10::SymInt seq = x.sym_size(-2), total = x.sym_size(-1);
-  const auto options = x.options().dtype(at::kLong);
-  return at::arange(total, options) > at::arange(total - seq, total, options).unsqueeze(1);
+  // Unlike arange, this is a DTensor if x is one.
+  const Tensor columns = x.new_ones_symint({total}, x.options().dtype(at::kLong)).cumsum(0);
+  return columns > columns.slice_symint(0, total - seq).unsqueeze(1);
 }
 
 }  // namespace
