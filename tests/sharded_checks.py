@@ -119,20 +119,21 @@ def second_derivatives(mesh):
         gradients = torch.autograd.grad(loss, data, create_graph=True)
         return list(torch.autograd.grad(sum(gradient.square().sum() for gradient in gradients), data))
 
-    for name, dim in itertools.product(OPERATORS, [0, 1]):
+    for name, dim in itertools.product(OPERATORS, range(4)):
         call = example(name, torch.float64, mesh.device_type, seq=4)
         data = [spread(x, mesh, Shard(dim)).requires_grad_() for x in call.data]
         torch.testing.assert_close(whole(curvature(call, data)), curvature(call, call.requiring_grad()))
 
 
 def gradients_of_tables(mesh):
-    def gradients(x, pos_ids, *tables):
+    def gradients(algo, x, pos_ids, *tables):
         tables = [table.detach().requires_grad_() for table in tables]
-        return list(torch.autograd.grad(infini_ops.rope(x, pos_ids, *tables).square().sum(), tables))
+        return list(torch.autograd.grad(infini_ops.rope(x, pos_ids, *tables, algo).square().sum(), tables))
 
     x, *angles = example("rope", torch.float64, mesh.device_type).arguments
-    actual = gradients(spread(x, mesh, Shard(2)), *(spread(t, mesh, Replicate()) for t in angles))
-    torch.testing.assert_close(whole(actual), gradients(x, *angles))
+    for algo, dim in itertools.product(infini_ops.RoPEAlgo, range(4)):
+        actual = gradients(algo, spread(x, mesh, Shard(dim)), *(spread(t, mesh, Replicate()) for t in angles))
+        torch.testing.assert_close(whole(actual), gradients(algo, x, *angles))
 
 
 def compiled(mesh):

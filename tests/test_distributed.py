@@ -5,19 +5,18 @@ import pytest
 from helpers import run_python
 from sharded_checks import CHECKS
 
+RANK_ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",  # a cached graph would hide a change in how calls are traced
+}
+
 
 @pytest.mark.parametrize("count", CHECKS)
 def test_ranks(count, device, tmp_path):
     def run_rank(rank):
         arguments = str(rank), str(count), device, str(tmp_path / "store")
-        return run_python(
-            "-X",
-            "faulthandler",
-            "tests/sharded_checks.py",
-            *arguments,
-            GLOO_SOCKET_IFNAME="lo",
-            OMP_NUM_THREADS="1",
-        )
+        return run_python("-X", "faulthandler", "tests/sharded_checks.py", *arguments, **RANK_ENVIRONMENT)
 
     with ThreadPoolExecutor(count) as pool:
         ranks = list(pool.map(run_rank, range(count)))

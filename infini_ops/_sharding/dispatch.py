@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -121,5 +121,5 @@ class _ShardedCall:
         spread = value if isinstance(value, DTensor) else DTensor.from_local(value, self.mesh, everywhere)
         if spread.placements != wanted:
             # Under no_grad, torch 2.11 cannot redistribute a tensor that requires a gradient.
-            spread = spread.detach().redistribute(self.mesh, wanted)
+            spread = cast(DTensor, spread.detach()).redistribute(self.mesh, wanted)
         return spread.to_local()

@@ -1,5 +1,6 @@
 // RoPE: its autograd node, and the formula behind the other derivatives.
 #include <ATen/ops/cat.h>
+#include <ATen/ops/embedding.h>
 #include <ATen/ops/stack.h>
 
 #include "binding/autograd.h"
@@ -14,8 +15,9 @@ namespace {
 // Each token's row, with a dimension for the heads. A position outside the table gets NaN.
 Tensor rows_of(const Tensor& table, const Tensor& positions) {
   if (!positions.defined()) return widened(table).unsqueeze(-2);
-  const Tensor nearest = positions.clamp(0, table.sym_size(0) - 1), rows = widened(table).index({nearest});
-  return rows.masked_fill((nearest != positions).unsqueeze(-1), NAN).unsqueeze(-2);
+  const Tensor nearest = positions.clamp(0, table.sym_size(0) - 1);
+  const Tensor outside = ~(nearest == positions);  // DTensor lacks != in torch 2.10
+  return at::embedding(widened(table), nearest).masked_fill(outside.unsqueeze(-1), NAN).unsqueeze(-2);
 }
 
 Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pairing) {
@@ -25,7 +27,8 @@ Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pa
   Tensor a = halves ? wide.slice_symint(-1, 0, pairs) : wide.slice_symint(-1, 0, width, 2);
   Tensor b = halves ? wide.slice_symint(-1, pairs, width) : wide.slice_symint(-1, 1, width, 2);
   rotate(a, b, sin, cos);
-  const Tensor turned = at::stack({a, b}, halves ? -2 : -1).flatten(-2);
+  // Given a negative dimension, stack silently misplaces a DTensor's shards in torch 2.10 and 2.11.
+  const Tensor turned = at::stack({a, b}, halves ? x.dim() - 1 : x.dim()).flatten(-2);
   return rounded(at::cat({turned, wide.slice_symint(-1, width)}, -1), x);
 }
 
