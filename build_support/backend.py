@@ -54,11 +54,15 @@ def _find_target() -> dict[str, Any] | None:
         return target
 
     # pip runs us in the target's own interpreter. Other installers do not, so try the active environment.
-    candidates = [sys.executable]
-    if not _isolated_by_pip():
-        prefixes = filter(None, map(os.environ.get, ["VIRTUAL_ENV", "CONDA_PREFIX"]))
-        candidates += [os.path.join(prefix, "bin", "python") for prefix in prefixes]
-    return next((found for found in map(_probe, filter(os.path.exists, candidates)) if found["usable"]), None)
+    candidates = [sys.executable, None if _isolated_by_pip() else _active_python()]
+    return next((found for found in map(_probe, filter(None, candidates)) if found["usable"]), None)
+
+
+def _active_python() -> str | None:
+    """The next Python on PATH. VIRTUAL_ENV cannot tell, since uv points it at the build environment."""
+    own = os.path.realpath(os.path.dirname(sys.executable))
+    others = [folder for folder in os.get_exec_path() if os.path.realpath(folder) != own]
+    return shutil.which("python3", path=os.pathsep.join(others))
 
 
 @functools.cache
