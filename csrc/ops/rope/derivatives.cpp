@@ -12,12 +12,16 @@
 namespace infini {
 namespace {
 
-// Each token's row, with a dimension for the heads. A position outside the table gets NaN.
-Tensor rows_of(const Tensor& table, const Tensor& positions) {
-  if (!positions.defined()) return widened(table).unsqueeze(-2);
-  const Tensor nearest = positions.clamp(0, table.sym_size(0) - 1);
-  const Tensor outside = ~(nearest == positions);  // DTensor lacks != in torch 2.10
-  return at::embedding(widened(table), nearest).masked_fill(outside.unsqueeze(-1), NAN).unsqueeze(-2);
+// Each token's sin and cos, with a dimension for the heads. A position outside the tables gets NaN.
+TensorPair angles_of_tokens(const char* op, const RopeAngles& angles) {
+  Tensor sin = widened(angles.sin), cos = widened(angles.cos);
+  if (angles.pos_ids) {
+    const Tensor positions = call<CheckedPositionsOp>(*angles.pos_ids, sin.sym_size(0), op);
+    const Tensor nearest = positions.clamp(0, sin.sym_size(0) - 1);
+    const Tensor outside = ~(nearest == positions).unsqueeze(-1);  // DTensor lacks != in torch 2.10
+    for (Tensor* table : {&sin, &cos}) *table = at::embedding(*table, nearest).masked_fill(outside, NAN);
+  }
+  return {sin.unsqueeze(-2), cos.unsqueeze(-2)};
 }
 
 Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pairing) {
@@ -36,10 +40,7 @@ Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pa
 
 RopeResults rope_formula(const RopeCall& call) {
   const RopeAngles& angles = call.angles;
-  Tensor positions;
-  if (angles.pos_ids)
-    positions = infini::call<CheckedPositionsOp>(*angles.pos_ids, angles.sin.sym_size(0), call.op);
-  Tensor sin = rows_of(angles.sin, positions), cos = rows_of(angles.cos, positions);
+  auto [sin, cos] = angles_of_tokens(call.op, angles);
   if (call.turns_back) sin = -sin;
   if (sin.dim() > call.inputs[0].tensor.dim()) sin = sin.squeeze(0), cos = cos.squeeze(0);
 

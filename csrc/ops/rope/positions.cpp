@@ -1,10 +1,9 @@
 #include "ops/rope/positions.h"
 
-#include <torch/library.h>
-
 #include <cstdlib>
 
 #include "binding/checks.h"
+#include "binding/define.h"
 #include "binding/tensors.h"
 
 namespace infini {
@@ -40,9 +39,8 @@ void check_positions(const char* op, const at::Tensor& pos_ids, int64_t table_le
 }
 
 TORCH_LIBRARY_FRAGMENT(infini, library) {
-  library.def("_checked_positions(Tensor pos_ids, SymInt table_length, str op) -> Tensor",
-              {at::Tag::pt2_compliant_tag});
-  library.impl(CheckedPositionsOp::kName, c10::DispatchKey::CompositeExplicitAutograd, checked_positions);
+  define(library, CheckedPositionsOp::kName, "(Tensor pos_ids, SymInt table_length, str op) -> Tensor",
+         kEveryDevice, torch::CppFunction(checked_positions));
 }
 
 }  // namespace infini
