@@ -39,8 +39,13 @@ class DescriptorError(ValueError):
         return str(self.args[1])
 
 
+def status_message(source: str, status: Status, problem: str) -> str:
+    """The form that the native errors have."""
+    return f"infini::{source}: {status.name}: {problem}"
+
+
 def status_error(source: str, status: Status, problem: str) -> DescriptorError:
-    return DescriptorError(status, f"infini::{source}: {status.name}: {problem}")
+    return DescriptorError(status, status_message(source, status, problem))
 
 
 @contextlib.contextmanager

@@ -7,26 +7,18 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ._descriptor import (
-    BoundCall,
-    Describable,
-    DescriptorError,
-    DeviceLike,
-    OperatorDescriptor,
-    Status,
-    status_error,
-)
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, Status, status_error
 from ._native import ops
 from ._tracing import register_tracing
 
 register_tracing("causal_softmax", "_causal_softmax_backward")
 
 
-def _tensor_scale_error() -> DescriptorError:
-    """The schema would take the tensor's value, and silently leave it without a gradient."""
-    return status_error(
-        "causal_softmax", Status.BAD_PARAM, "scale must be a number, got a tensor; multiply x by it instead"
-    )
+def _require_number(scale: float) -> None:
+    """The schema would take a tensor's value, and silently leave it without a gradient."""
+    if isinstance(scale, Tensor):
+        problem = "scale must be a number, got a tensor; multiply x by it instead"
+        raise status_error("causal_softmax", Status.BAD_PARAM, problem)
 
 
 def causal_softmax(x: Tensor, *, scale: float = 1.0, out: Tensor | None = None) -> Tensor:
@@ -40,8 +32,7 @@ def causal_softmax(x: Tensor, *, scale: float = 1.0, out: Tensor | None = None) 
         scale: A finite factor, usually `head_dim ** -0.5`.
         out: Receives the result, and may be `x`.
     """
-    if isinstance(scale, Tensor):
-        raise _tensor_scale_error()
+    _require_number(scale)
     if out is None:
         return cast(Tensor, ops.causal_softmax.default(x, scale))
     ops.causal_softmax_out.default(out, x, scale)
@@ -64,8 +55,7 @@ class CausalSoftmaxDescriptor(OperatorDescriptor[CausalSoftmaxInfo]):
     def create(
         cls, y: Describable, x: Describable, *, scale: float = 1.0, device: DeviceLike | None = None
     ) -> "CausalSoftmaxDescriptor":
-        if isinstance(scale, Tensor):
-            raise _tensor_scale_error()
+        _require_number(scale)
         call = BoundCall.validate("causal_softmax", {"y": y, "x": x}, scale, device=device)
         *leading, seq, total = x.shape
         return cls(CausalSoftmaxInfo(x.dtype, math.prod(leading), seq, total), call)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
+from .._descriptor import Status, status_message
 from .._operator import Operator
 from .plan import Labels, Placed, choose_splits, placement_for
 
@@ -105,7 +106,7 @@ class _ShardedCall:
         return mesh
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise ValueError(f"infini::{self.operator.name}: BAD_PARAM: {problem}")
+        raise ValueError(status_message(self.operator.name, Status.BAD_PARAM, problem))
 
     def _placements(self, labels: Labels) -> tuple[Placement, ...]:
         return tuple(placement_for(labels, splits) for splits in self.splits)
