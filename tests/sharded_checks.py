@@ -20,6 +20,11 @@ from transformer import Transformer, batches
 
 # How many leading dimensions may stay sharded.
 LOCAL_DIMS = {"rope": 3, "rope_qk": 3, "causal_softmax": 2, "swiglu": 4, "silu_and_mul": 3}
+PLACEMENTS = [*map(Shard, range(4)), Replicate(), Partial()]
+
+
+def is_usable(name, placement):
+    return placement == Replicate() or (isinstance(placement, Shard) and placement.dim < LOCAL_DIMS[name])
 
 
 def spread(tensor, mesh, *placements):
@@ -33,7 +38,7 @@ def whole(tensors):
 
 
 def placements_and_gradients(mesh):
-    for name, placement in itertools.product(OPERATORS, [*map(Shard, range(4)), Replicate(), Partial()]):
+    for name, placement in itertools.product(OPERATORS, PLACEMENTS):
         call = example(name, device=mesh.device_type, batch=3)  # batch and seq split unevenly
         grads, single = call.new_outputs(), call.requiring_grad()
         expected_gradients = torch.autograd.grad(call(*single), single, grads)
@@ -42,9 +47,7 @@ def placements_and_gradients(mesh):
         with CommDebugMode() as traffic:
             outputs = call(*data)
             gradients = torch.autograd.grad(outputs, data, [spread(g, mesh, Replicate()) for g in grads])
-        stays = placement == Replicate() or (
-            isinstance(placement, Shard) and placement.dim < LOCAL_DIMS[name]
-        )
+        stays = is_usable(name, placement)
         assert (traffic.get_total_counts() == 0) == stays, (name, placement)
         assert all(y.placements == (placement if stays else Replicate(),) for y in outputs), (name, placement)
         call.assert_right(whole(outputs))
@@ -76,11 +79,11 @@ def positions_and_tables(mesh):
 
 
 def writes(mesh):
-    for name, placement in itertools.product(OPERATORS, [*map(Shard, range(4)), Replicate(), Partial()]):
+    for name, placement in itertools.product(OPERATORS, PLACEMENTS):
         call = example(name, device=mesh.device_type)
         data, before = [spread(x, mesh, Shard(1)) for x in call.data], call.new_outputs()
         outs = tuple(spread(out.clone(), mesh, placement) for out in before)
-        if placement == Replicate() or (isinstance(placement, Shard) and placement.dim < LOCAL_DIMS[name]):
+        if is_usable(name, placement):
             call.assert_right(whole(call(*data, out=outs)))
             assert all(out.placements == (placement,) for out in outs)
         else:
@@ -157,6 +160,10 @@ def compiled_writes(mesh):
         )
         torch.compile(call, fullgraph=True)(*data, out=outs)
         call.assert_right(whole(outs))
+
+        unusable = tuple(spread(out, mesh, Partial()) for out in call.new_outputs())
+        with pytest.raises(Exception, match=f"infini::{name}: BAD_PARAM: out cannot be redistributed"):
+            torch.compile(call, fullgraph=True)(*data, out=unusable)
 
 
 def assert_gradients_of_one_process(model, tokens):
