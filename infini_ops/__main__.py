@@ -7,7 +7,16 @@ import torch
 
 from . import build_info
 from ._check import timing
-from ._check.workloads import CausalSoftmax, PackedSwiGLU, RoPE, SwiGLU, Workload
+from ._check.workloads import (
+    CausalSoftmax,
+    GeGLU,
+    MaskedSoftmax,
+    PackedGeGLU,
+    PackedSwiGLU,
+    RoPE,
+    SwiGLU,
+    Workload,
+)
 
 DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
 
@@ -16,8 +25,11 @@ WORKLOADS = [
     RoPE(1024, 32, 0, 128),
     RoPE(1024, 32, 8, 128),
     CausalSoftmax(32, 1024, 1024),
+    MaskedSoftmax(1, 32, 1024),
     SwiGLU(1024, 14336),
     PackedSwiGLU(1024, 14336),
+    GeGLU(1024, 14336),
+    PackedGeGLU(1024, 14336),
 ]
 
 
@@ -50,7 +62,7 @@ def check(workload: Workload, dtype: torch.dtype, device: torch.device) -> bool:
     is_right = error <= 1
     verdict = "ok" if is_right else "WRONG"
     print(
-        f"{workload.name:<30}{ours:>10.1f}{eager:>10.1f}{eager / ours:>9.1f}x{error:>8.2f}  {verdict}",
+        f"{workload.name:<32}{ours:>10.1f}{eager:>10.1f}{eager / ours:>9.1f}x{error:>8.2f}  {verdict}",
         flush=True,
     )
     return is_right
@@ -68,7 +80,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"no GPU to run on: {build_info()['no_gpu_reason'] or 'torch sees none'}")
 
     print_build(device)
-    print(f"{options.dtype:<30}{'ours, us':>10}{'eager, us':>10}{'speed-up':>10}{'error':>8}")
+    print(f"{options.dtype:<32}{'ours, us':>10}{'eager, us':>10}{'speed-up':>10}{'error':>8}")
     torch.manual_seed(0)
     results = [check(workload, DTYPES[options.dtype], device) for workload in WORKLOADS]
     print("\nerror: the largest difference from float64, as a share of what is allowed")

@@ -48,6 +48,14 @@ def status_error(source: str, status: Status, problem: str) -> DescriptorError:
     return DescriptorError(status, status_message(source, status, problem))
 
 
+def require_numbers(source: str, names: str, *values: object) -> None:
+    """A schema would take a tensor's value, and silently leave it without a gradient."""
+    for index, value in enumerate(values):
+        if isinstance(value, Tensor):
+            problem = f"{names.split()[index]} must be a number, got a tensor"
+            raise status_error(source, Status.BAD_PARAM, problem)
+
+
 @contextlib.contextmanager
 def _as_descriptor_error(*kinds: type[Exception]) -> Iterator[None]:
     try:

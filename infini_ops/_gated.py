@@ -1,42 +1,92 @@
 """Gated activations."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
 
-from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, require_numbers
 from ._native import ops
+from ._operator import functional
 from ._tracing import register_tracing
 
 register_tracing("swiglu", "_swiglu_backward", "silu_and_mul", "_silu_and_mul_backward")
+register_tracing("geglu", "_geglu_backward", "gelu_and_mul", "_gelu_and_mul_backward")
+
+_swiglu = functional("swiglu")
+_silu_and_mul = functional("silu_and_mul")
+_geglu = functional("geglu")
+_gelu_and_mul = functional("gelu_and_mul")
 
 
-def swiglu(up: Tensor, gate: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes `up * gate * sigmoid(gate)`. Mind the order: up comes first.
+def _swiglu_options(
+    source: str, alpha: float, limit: float | None, up_bias: float
+) -> tuple[float | None, ...]:
+    """Nothing for the defaults, since each number that is passed adds to a call's time."""
+    if limit is None and type(alpha) is float and type(up_bias) is float and alpha == 1 and up_bias == 0:
+        return ()
+    require_numbers(source, "alpha limit up_bias", alpha, limit, up_bias)
+    return alpha, limit, up_bias
+
+
+def swiglu(
+    up: Tensor,
+    gate: Tensor,
+    *,
+    alpha: float = 1.0,
+    limit: float | None = None,
+    up_bias: float = 0.0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Computes `(up + up_bias) * gate * sigmoid(alpha * gate)`. Mind the order: up comes first.
 
     Args:
         up: Any rank and strides.
         gate: Has the shape and dtype of `up`; broadcast with `expand`.
+        alpha: Steepens the sigmoid.
+        limit: First caps `gate` above, and clamps `up` on both sides. It is positive.
+        up_bias: Is added after the clamp.
         out: Receives the result, and may be `up` or `gate`.
     """
+    options = _swiglu_options("swiglu", alpha, limit, up_bias)
     if out is None:
-        return cast(Tensor, ops.swiglu.default(up, gate))
-    ops.swiglu_out.default(out, up, gate)
+        return _swiglu(up, gate, *options)
+    ops.swiglu_out.default(out, up, gate, *options)
     return out
 
 
-def silu_and_mul(gate_up: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes `swiglu` of a packed projection.
+def silu_and_mul(
+    gate_up: Tensor,
+    *,
+    alpha: float = 1.0,
+    limit: float | None = None,
+    up_bias: float = 0.0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Computes `swiglu` of a packed projection, `[..., 2n]` with the gate in the first half.
 
-    Args:
-        gate_up: `[..., 2n]`, with the gate in the first half.
-        out: `[..., n]`; receives the result, and may be either half of `gate_up`.
+    `out` is `[..., n]`, and may be either half of `gate_up`.
     """
+    options = _swiglu_options("silu_and_mul", alpha, limit, up_bias)
     if out is None:
-        return cast(Tensor, ops.silu_and_mul.default(gate_up))
-    ops.silu_and_mul_out.default(out, gate_up)
+        return _silu_and_mul(gate_up, *options)
+    ops.silu_and_mul_out.default(out, gate_up, *options)
+    return out
+
+
+def geglu(up: Tensor, gate: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
+    """Computes `up * gelu(gate)`, on tensors as for `swiglu`. `approximate` is "none" or "tanh"."""
+    if out is None:
+        return _geglu(up, gate, approximate)
+    ops.geglu_out.default(out, up, gate, approximate)
+    return out
+
+
+def gelu_and_mul(gate_up: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
+    """Computes `geglu` of a packed projection, on tensors as for `silu_and_mul`."""
+    if out is None:
+        return _gelu_and_mul(gate_up, approximate)
+    ops.gelu_and_mul_out.default(out, gate_up, approximate)
     return out
 
 
@@ -52,9 +102,19 @@ class SwiGLUDescriptor(OperatorDescriptor[SwiGLUInfo]):
 
     @classmethod
     def create(
-        cls, out: Describable, up: Describable, gate: Describable, *, device: DeviceLike | None = None
+        cls,
+        out: Describable,
+        up: Describable,
+        gate: Describable,
+        *,
+        alpha: float = 1.0,
+        limit: float | None = None,
+        up_bias: float = 0.0,
+        device: DeviceLike | None = None,
     ) -> "SwiGLUDescriptor":
-        call = BoundCall.validate("swiglu", {"out": out, "up": up, "gate": gate}, device=device)
+        options = _swiglu_options("swiglu", alpha, limit, up_bias)
+        tensors = {"out": out, "up": up, "gate": gate}
+        call = BoundCall.validate("swiglu", tensors, *options, device=device)
         return cls(SwiGLUInfo(out.dtype, tuple(out.shape)), call)
 
     def calculate(

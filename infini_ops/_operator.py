@@ -1,12 +1,18 @@
 """An operator's entries in torch.ops.infini, for code that treats all operators alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._native import ops
+
+
+def functional(name: str) -> Callable[..., Tensor]:
+    """An operator with one output. Looking it up in each call would add a tenth to the host's time."""
+    overload: Callable[..., Tensor] = getattr(ops, name).default
+    return overload
 
 
 class Operator:

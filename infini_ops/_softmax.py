@@ -1,41 +1,73 @@
-"""Causal softmax."""
+"""The softmax of attention scores."""
 
 import math
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
 
-from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, Status, status_error
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, require_numbers
 from ._native import ops
+from ._operator import functional
 from ._tracing import register_tracing
 
-register_tracing("causal_softmax", "_causal_softmax_backward")
+register_tracing("causal_softmax", "_causal_softmax_backward", "masked_softmax", "_masked_softmax_backward")
+
+_causal_softmax = functional("causal_softmax")
+_masked_softmax = functional("masked_softmax")
 
 
-def _require_number(scale: float) -> None:
-    """The schema would take a tensor's value, and silently leave it without a gradient."""
-    if isinstance(scale, Tensor):
-        problem = "scale must be a number, got a tensor; multiply x by it instead"
-        raise status_error("causal_softmax", Status.BAD_PARAM, problem)
-
-
-def causal_softmax(x: Tensor, *, scale: float = 1.0, out: Tensor | None = None) -> Tensor:
+def causal_softmax(
+    x: Tensor,
+    *,
+    scale: float = 1.0,
+    mask: Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """Computes the softmax of `x * scale` over the columns that each row may see.
 
     Row `i` sees columns `j <= i + total - seq`, as a query sees a KV cache that ends with the last query.
-    Other columns come out as exactly 0, whatever they hold. So does a row whose visible columns are all -inf.
+    Other columns come out as exactly 0, whatever they hold. So does a row with no column left.
 
     Args:
         x: `[..., seq, total]` with `seq <= total`.
         scale: A finite factor, usually `head_dim ** -0.5`.
+        mask: Broadcasts to `x`, and has its rank or at most two dimensions. A bool mask keeps where it is
+            True. Any other has the dtype of `x` or float32, and is added after the scale and the cap.
+        window: Keeps this many of the last visible columns, the diagonal included.
+        softcap: Turns each scaled score `z` into `softcap * tanh(z / softcap)`.
+        sinks: `[heads]` for `x` of `[..., heads, seq, total]`, in the dtype of `x` or float32. Each is one
+            more logit in the denominator, neither scaled nor capped, with no column in the result.
         out: Receives the result, and may be `x`.
     """
-    _require_number(scale)
+    if type(scale) is not float or softcap is not None:  # the plain call is spared this
+        require_numbers("causal_softmax", "scale softcap", scale, softcap)
     if out is None:
-        return cast(Tensor, ops.causal_softmax.default(x, scale))
-    ops.causal_softmax_out.default(out, x, scale)
+        return _causal_softmax(x, scale, mask, window, softcap, sinks)
+    ops.causal_softmax_out.default(out, x, scale, mask, window, softcap, sinks)
+    return out
+
+
+def masked_softmax(
+    x: Tensor,
+    mask: Tensor | None,
+    *,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`causal_softmax` without the diagonal: the mask alone says what is visible, and `seq` is free.
+
+    Only False or -inf removes a column, and a mask of None removes none.
+    """
+    require_numbers("masked_softmax", "scale softcap", scale, softcap)
+    if out is None:
+        return _masked_softmax(x, mask, scale, softcap, sinks)
+    ops.masked_softmax_out.default(out, x, mask, scale, softcap, sinks)
     return out
 
 
@@ -53,10 +85,18 @@ class CausalSoftmaxDescriptor(OperatorDescriptor[CausalSoftmaxInfo]):
 
     @classmethod
     def create(
-        cls, y: Describable, x: Describable, *, scale: float = 1.0, device: DeviceLike | None = None
+        cls,
+        y: Describable,
+        x: Describable,
+        *,
+        scale: float = 1.0,
+        window: int | None = None,
+        softcap: float | None = None,
+        device: DeviceLike | None = None,
     ) -> "CausalSoftmaxDescriptor":
-        _require_number(scale)
-        call = BoundCall.validate("causal_softmax", {"y": y, "x": x}, scale, device=device)
+        require_numbers("causal_softmax", "scale softcap", scale, softcap)
+        options = scale, None, window, softcap  # and no mask
+        call = BoundCall.validate("causal_softmax", {"y": y, "x": x}, *options, device=device)
         *leading, seq, total = x.shape
         return cls(CausalSoftmaxInfo(x.dtype, math.prod(leading), seq, total), call)
 

@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -12,6 +12,9 @@ from infini_ops._check import exact
 
 ROOT = Path(__file__).parent.parent
 INFINICORE_LAYOUTS = json.loads((ROOT / "tests" / "data" / "infinicore_layouts.json").read_text())
+
+# A softmax row for each kind of kernel: part of a warp, ragged, a block, a cluster, a loop.
+WIDTHS = [8, 37, 1024, 4099, 20_003, 140_000]
 
 
 def infinicore_cases(op):
@@ -27,6 +30,19 @@ def wide(shape, dtype=torch.float32, device="cpu"):
 def tables(*shape, dtype=torch.float32, device="cpu"):
     angles = torch.rand(shape, dtype=torch.float64, device=device) * 100
     return angles.sin().to(dtype), angles.cos().to(dtype)
+
+
+def additive_mask(shape, dtype, device):
+    return wide(shape, dtype, device).masked_fill(torch.rand(shape, device=device) < 0.3, -torch.inf)
+
+
+def gradients_like(y):
+    """Contiguous, stride 0 as from sum(), transposed, and sliced off alignment."""
+    make = lambda shape: wide(shape, y.dtype, y.device)  # noqa: E731
+    yield make(y.shape)
+    yield make(()).expand(y.shape)
+    yield make(y.mT.shape).mT
+    yield make((*y.shape[:-1], y.shape[-1] + 3))[..., 3:]
 
 
 def strided(shape, strides, dtype, device, offset=0):
@@ -79,24 +95,25 @@ class Example:
 
     name: str
     data: list  # the tensors that the outputs correspond to
-    rest: list  # the other arguments
+    rest: list  # the other positional arguments
+    options: dict = field(default_factory=dict)  # in the order of the schema
 
     @property
     def arguments(self):
-        return [*self.data, *self.rest]
+        return [*self.data, *self.rest, *self.options.values()]
 
     def __call__(self, *data, out=None):
         """Takes and returns a tuple of outputs, however many there are."""
         if out is not None and len(out) == 1:
             (out,) = out
-        result = getattr(infini_ops, self.name)(*(data or self.data), *self.rest, out=out)
+        result = getattr(infini_ops, self.name)(*(data or self.data), *self.rest, **self.options, out=out)
         return result if isinstance(result, tuple) else (result,)
 
     def expected(self, *data):
         data = data or self.data
         if self.name.startswith("rope"):
             return tuple(exact.rope(x, *self.rest) for x in data)
-        return (getattr(exact, self.name)(*data),)
+        return (getattr(exact, self.name)(*data, *self.rest, **self.options),)
 
     def plain(self, *data):
         """The float64 formula, for autograd to differentiate."""
@@ -113,13 +130,30 @@ class Example:
             assert_accurate(result, expected)
 
 
-OPERATORS = ["rope", "rope_qk", "causal_softmax", "swiglu", "silu_and_mul"]
+OPERATORS = [
+    "rope",
+    "rope_qk",
+    "causal_softmax",
+    "masked_softmax",
+    "swiglu",
+    "silu_and_mul",
+    "geglu",
+    "gelu_and_mul",
+]
+CLAMPED = {"alpha": 1.702, "limit": 7.0, "up_bias": 1.0}  # as in gpt-oss
 
 
 def example(name, dtype=torch.float32, device="cpu", batch=2, seq=5):
+    """Of two operators that share their kernels, one is called plainly and the other with all options."""
     if name.startswith("rope"):
         heads = [4, 2] if name == "rope_qk" else [4]
         rest = [torch.randint(20, (batch, seq), device=device), *tables(20, 8, dtype=dtype, device=device)]
         return Example(name, [wide((batch, seq, count, 16), dtype, device) for count in heads], rest)
     shape = (batch, 4, seq, 2 * seq + 6)
-    return Example(name, [wide(shape, dtype, device) for _ in range(2 if name == "swiglu" else 1)], [])
+    data = [wide(shape, dtype, device) for _ in range(2 if name.endswith("glu") else 1)]
+    if name == "masked_softmax":
+        options = {"scale": 0.5, "softcap": 20.0, "sinks": wide(4, dtype, device).clamp(-3, 3)}
+        return Example(name, data, [additive_mask((batch, 1, *shape[2:]), dtype, device)], options)
+    return Example(
+        name, data, [], {"silu_and_mul": CLAMPED, "gelu_and_mul": {"approximate": "tanh"}}.get(name, {})
+    )

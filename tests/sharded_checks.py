@@ -14,12 +14,13 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import infini_ops
-from helpers import OPERATORS, assert_accurate, example, tables, wide
+from helpers import OPERATORS, additive_mask, assert_accurate, example, tables, wide
 from infini_ops._check import exact
 from transformer import Transformer, batches
 
 # How many leading dimensions may stay sharded.
-LOCAL_DIMS = {"rope": 3, "rope_qk": 3, "causal_softmax": 2, "swiglu": 4, "silu_and_mul": 3}
+LOCAL_DIMS = {"rope": 3, "rope_qk": 3, "causal_softmax": 2, "masked_softmax": 3}
+LOCAL_DIMS |= {"swiglu": 4, "geglu": 4, "silu_and_mul": 3, "gelu_and_mul": 3}
 PLACEMENTS = [*map(Shard, range(4)), Replicate(), Partial()]
 
 
@@ -76,6 +77,23 @@ def positions_and_tables(mesh):
         assert_accurate(
             infini_ops.rope(spread(x, mesh, Shard(dim)), *placed).full_tensor(), exact.rope(x, *angles)
         )
+
+
+def masks_and_sinks(mesh):
+    def results(x, mask, sinks):
+        inputs = [tensor.detach().requires_grad_() for tensor in (x, mask, sinks)]
+        y = infini_ops.causal_softmax(inputs[0], mask=inputs[1], window=4, softcap=9.0, sinks=inputs[2])
+        return [y, *torch.autograd.grad(y.square().sum(), inputs)]
+
+    x, sinks = (
+        torch.randn(shape, dtype=torch.float64, device=mesh.device_type) for shape in [(2, 4, 5, 8), 4]
+    )
+    for shape, dim, theirs in itertools.product(
+        [(5, 8), (2, 1, 5, 8), (1, 4, 1, 8)], range(4), [Replicate(), Shard(0)]
+    ):
+        mask = additive_mask(shape, x.dtype, x.device)
+        actual = results(spread(x, mesh, Shard(dim)), spread(mask, mesh, theirs), spread(sinks, mesh, theirs))
+        torch.testing.assert_close(whole(actual), results(x, mask, sinks))
 
 
 def writes(mesh):
@@ -195,6 +213,7 @@ TWO_RANK_CHECKS = [
     placements_and_gradients,
     mixed_placements,
     positions_and_tables,
+    masks_and_sinks,
     writes,
     bad_calls,
     second_derivatives,

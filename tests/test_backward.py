@@ -6,18 +6,10 @@ import math
 import pytest
 import torch
 
-from helpers import OPERATORS, assert_accurate, example, strided, tables, wide
-from infini_ops import causal_softmax, rope, rope_qk, silu_and_mul, swiglu
+from gated_kinds import GATED_KINDS
+from helpers import OPERATORS, assert_accurate, example, gradients_like, strided, tables, wide
+from infini_ops import causal_softmax, rope, rope_qk, swiglu
 from infini_ops._check import exact
-
-
-def gradients_like(y):
-    """Contiguous, stride 0 as from sum(), transposed, and sliced off alignment."""
-    make = lambda shape: wide(shape, y.dtype, y.device)  # noqa: E731
-    yield make(y.shape)
-    yield make(()).expand(y.shape)
-    yield make(y.mT.shape).mT
-    yield make((*y.shape[:-1], y.shape[-1] + 3))[..., 3:]
 
 
 def backward(outputs, inputs, grads):
@@ -25,12 +17,13 @@ def backward(outputs, inputs, grads):
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (2, 5, 33), (7, 3420), (64, 1024)])
-def test_swiglu(shape, dtype, device):
+@pytest.mark.parametrize("kind", GATED_KINDS, ids=str)
+def test_gated(kind, shape, dtype, device):
     up, gate = (wide(shape, dtype, device).requires_grad_() for _ in range(2))
     packed = torch.cat([gate, up], -1).detach().requires_grad_()
-    y, packed_y = swiglu(up, gate), silu_and_mul(packed)
+    y, packed_y = kind.separate(up, gate), kind.packed(packed)
     for grad in gradients_like(y):
-        expected = exact.swiglu_backward(grad, up, gate)
+        expected = kind.exact_backward(grad, up, gate)
         (packed_grad,) = backward(packed_y, packed, grad)
         for actual in (backward(y, (up, gate), grad), packed_grad.chunk(2, -1)[::-1]):
             assert_accurate(actual[0], expected[0])
@@ -38,12 +31,21 @@ def test_swiglu(shape, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_swiglu_for_every_16_bit_gate(dtype, device):
-    gate = torch.arange(-(2**15), 2**15, device=device).to(torch.int16).view(dtype).requires_grad_()
+@pytest.mark.parametrize("kind", GATED_KINDS, ids=str)
+def test_gated_for_every_16_bit_gate(kind, dtype, device):
+    gate = kind.every_gate(dtype, device).requires_grad_()
     up, grad = torch.empty_like(gate).uniform_(-1, 1).requires_grad_(), torch.empty_like(gate).uniform_(-1, 1)
-    actual = backward(swiglu(up, gate), (up, gate), grad)
-    for gradient, expected in zip(actual, exact.swiglu_backward(grad, up, gate), strict=True):
+    actual = backward(kind.separate(up, gate), (up, gate), grad)
+    for gradient, expected in zip(actual, kind.exact_backward(grad, up, gate), strict=True):
         assert_accurate(gradient, expected)
+
+
+def test_a_value_at_the_limit_gets_its_gradient(dtype, device):
+    values = torch.tensor([-7.5, -7, 7, 7.5], dtype=dtype, device=device)
+    up, gate = values.clone().requires_grad_(), values.clone().requires_grad_()
+    swiglu(up, gate, limit=7).sum().backward()
+    assert (up.grad != 0).tolist() == [False, True, True, False]
+    assert (gate.grad != 0).tolist() == [True, True, True, False]
 
 
 def check_softmax(x, scale=1.0):
@@ -125,7 +127,8 @@ def test_what_is_saved_and_that_it_is_left_alone(name, device):
     data, grads = call.requiring_grad(), call.new_outputs()
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         outputs = call(*data)
-    needed = call.rest if name.startswith("rope") else outputs if name == "causal_softmax" else data
+    needed = {"causal_softmax": outputs, "masked_softmax": [*outputs, *data]}.get(name, data)  # x for its cap
+    needed = call.rest if name.startswith("rope") else needed
     assert [t.data_ptr() for t in saved] == [t.data_ptr() for t in needed]
 
     watched = [*saved, *grads]

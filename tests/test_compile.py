@@ -26,7 +26,7 @@ def fresh_compiler():
 
 def outputs_and_gradients(function, call, grads):
     data = call.requiring_grad()
-    outputs = function(*data, *call.rest)
+    outputs = function(*data, *call.rest, **call.options)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     return [tensor.clone() for tensor in (*outputs, *torch.autograd.grad(outputs, data, grads))]
 
@@ -180,7 +180,14 @@ class Attention(torch.nn.Module):
         infini_ops.rope_qk(q, k, pos_ids, sin, cos, out=(q, k))
         v = infini_ops.rope(v, pos_ids, sin, cos, infini_ops.RoPEAlgo.GPT_J)
         scores = torch.einsum("bshd,bthd->bhst", q, torch.cat([history, k], dim=1))
-        return infini_ops.causal_softmax(scores, scale=0.25), infini_ops.silu_and_mul(infini_ops.swiglu(q, v))
+        sinks = sin[0, :2]
+        return (
+            infini_ops.causal_softmax(scores, scale=0.25),
+            infini_ops.causal_softmax(scores, mask=scores[:, :1] > 0, window=3, softcap=5.0, sinks=sinks),
+            infini_ops.masked_softmax(scores, scores[:, :1, :1], sinks=sinks),
+            infini_ops.silu_and_mul(infini_ops.swiglu(q, v, limit=2.0)),
+            infini_ops.gelu_and_mul(infini_ops.geglu(q, v), approximate="tanh"),
+        )
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -18,7 +18,9 @@ def test_lesser_instruction_sets(isa):
     chosen = run_python("-c", "import infini_ops; print(infini_ops.build_info()['cpu_isa'])", **setting)
     assert chosen.stdout.strip() == isa
 
-    files = [f"tests/test_{family}.py" for family in ("backward", "gated", "rope", "softmax")]
+    files = [
+        f"tests/test_{family}.py" for family in ("backward", "gated", "rope", "softmax", "softmax_options")
+    ]
     quick = "not infinicore and not enough_rows"
     tests = run_python(
         "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "not gpu", "-k", quick, *files, **setting

@@ -8,7 +8,16 @@ from torch import func
 from torch.autograd import forward_ad
 
 from helpers import OPERATORS, assert_accurate, example, tables, wide
-from infini_ops import causal_softmax, rope, rope_qk, silu_and_mul, swiglu
+from infini_ops import (
+    causal_softmax,
+    geglu,
+    gelu_and_mul,
+    masked_softmax,
+    rope,
+    rope_qk,
+    silu_and_mul,
+    swiglu,
+)
 from infini_ops._check import exact
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)
@@ -25,9 +34,23 @@ def loss_of(function):
 def small_cases(device):
     pos_ids = torch.tensor([[2, 0], [1, 1]], device=device)
     sin, cos = tables(3, 2, dtype=torch.float64, device=device)
+    keeps = torch.tensor([[True, True], [False, False], [False, True]], device=device)
     return {
         "swiglu": (swiglu, [(2, 3), (2, 3)]),
         "silu_and_mul": (silu_and_mul, [(2, 6)]),
+        "swiglu, clamped": (
+            lambda up, gate: swiglu(up, gate, alpha=1.7, limit=0.8, up_bias=1),
+            [(2, 5), (2, 5)],
+        ),
+        "geglu": (geglu, [(2, 3), (2, 3)]),
+        "gelu_and_mul": (lambda x: gelu_and_mul(x, approximate="tanh"), [(2, 6)]),
+        "softmax, all options": (
+            lambda x, mask, sinks: causal_softmax(
+                x, scale=-0.7, mask=mask, window=3, softcap=1.5, sinks=sinks
+            ),
+            [(2, 2, 3, 4), (2, 1, 1, 4), (2,)],
+        ),
+        "softmax, bool mask": (lambda x, s: masked_softmax(x, keeps, scale=2, sinks=s), [(2, 3, 2), (2,)]),
         "softmax": (lambda x: causal_softmax(x, scale=0.7), [(2, 3, 4)]),
         "softmax, negative scale": (lambda x: causal_softmax(x, scale=-2), [(3, 3)]),
         "rope": (lambda x: rope(x, pos_ids, sin, cos), [(2, 2, 1, 4)]),

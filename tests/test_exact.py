@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from gated_kinds import GATED_KINDS
 from helpers import tables, wide
 from infini_ops._check import exact
 
@@ -22,6 +23,28 @@ def test_softmax_formula():
     x = torch.tensor([[1, 3, 50], [2, 2, 4]], dtype=torch.float64).log() / 2
     by_hand = [1 / 4, 3 / 4, 0, 2 / 8, 2 / 8, 4 / 8]
     assert exact.causal_softmax(x, scale=2).value.flatten().tolist() == pytest.approx(by_hand, rel=1e-14)
+
+
+def test_gated_formulas_with_options():
+    up, gate = wide(200, torch.float64), wide(200, torch.float64)
+    for approximate in ("none", "tanh"):
+        by_torch = up * torch.nn.functional.gelu(gate, approximate=approximate)
+        torch.testing.assert_close(exact.geglu(up, gate, approximate).value, by_torch, rtol=1e-12, atol=1e-12)
+    clamped = exact.swiglu(torch.tensor([-9.0, 9]), torch.tensor([9.0, -9]), alpha=0.5, limit=2, up_bias=1)
+    assert clamped.value.tolist() == pytest.approx([-2 / (1 + math.exp(-1)), -27 / (1 + math.exp(4.5))])
+
+
+def test_softmax_formula_with_options():
+    x = torch.tensor([[[9, 1, 2, 3, 9.0], [9, 9, 4, 5, 6]]])
+    mask, sinks = torch.tensor([0, 0.5, -math.inf, 0, -1]), torch.tensor([0.25])
+    y = exact.causal_softmax(x, 0.5, mask, window=3, softcap=2, sinks=sinks).value[0]
+    for row, columns in enumerate([(1, 3), (3, 4)]):
+        weights = [
+            math.exp(2 * math.tanh(x[0, row, j] / 4) + float(mask[j])) * (j in columns) for j in range(5)
+        ]
+        assert y[row].tolist() == pytest.approx(
+            [w / (sum(weights) + math.exp(0.25)) for w in weights], rel=1e-14
+        )
 
 
 @pytest.mark.parametrize(("algo", "pairs"), [(0, [(0, 1), (2, 3)]), (1, [(0, 2), (1, 3)])])
@@ -60,8 +83,18 @@ def test_accuracy_rule(dtype, right, wrong):
 
 def test_backward_formulas_are_the_forward_ones_derivatives():
     grad, a, b = (wide((3, 4, 6), torch.float64).requires_grad_() for _ in range(3))
-    by_autograd = torch.autograd.grad(exact.swiglu(a, b).value, (a, b), grad)
-    torch.testing.assert_close([e.value for e in exact.swiglu_backward(grad, a, b)], list(by_autograd))
+    for kind in GATED_KINDS:
+        by_autograd = torch.autograd.grad(kind.exact(a, b).value, (a, b), grad)
+        torch.testing.assert_close([e.value for e in kind.exact_backward(grad, a, b)], list(by_autograd))
+
+    mask, sinks = (wide(shape, torch.float64).requires_grad_() for shape in (6, 3))
+    y = exact.masked_softmax(a, mask, -0.3, 2.0, sinks).value
+    gradients = exact.masked_softmax_backward(grad, y, a, -0.3, 2.0), exact.mask_gradient(grad, y, mask)
+    torch.testing.assert_close(
+        [e.value for e in (*gradients, exact.sinks_gradient(grad, y))],
+        list(torch.autograd.grad(y, (a, mask, sinks), grad)),
+    )
+
     y = exact.causal_softmax(a, -0.3).value
     torch.testing.assert_close(
         exact.causal_softmax_backward(grad, y, -0.3).value, *torch.autograd.grad(y, a, grad)

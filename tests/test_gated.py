@@ -4,9 +4,12 @@ import math
 import pytest
 import torch
 
+from gated_kinds import GATED_KINDS
 from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, wide
 from infini_ops import silu_and_mul, swiglu
 from infini_ops._check import exact
+
+each_kind = pytest.mark.parametrize("kind", GATED_KINDS, ids=str)
 
 
 def check(up, gate, out):
@@ -53,28 +56,35 @@ def test_more_dimensions_than_a_kernel_indexes(dtype, device):
     check(up, wide(shape, dtype, device), strided(shape, None, dtype, device))
 
 
-def test_interleaved_gate_and_up(dtype, device):
+@each_kind
+def test_interleaved_gate_and_up(kind, dtype, device):
     packed = strided((9, 80), None, dtype, device)
-    check(packed[:, 1::2], packed[:, ::2], packed[:, ::2])
+    up, gate = packed[:, 1::2], packed[:, ::2]
+    assert_writes_only(lambda: kind.separate(up, gate, out=gate), (gate, kind.exact(up, gate)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_every_16_bit_gate(dtype, device):
-    gate = torch.arange(-(2**15), 2**15, device=device).to(torch.int16).view(dtype)
+@each_kind
+def test_every_16_bit_gate(kind, dtype, device):
+    gate = kind.every_gate(dtype, device)
     up = torch.empty_like(gate).uniform_(-1, 1)
-    assert_accurate(swiglu(up, gate), exact.swiglu(up, gate))
+    assert_accurate(kind.separate(up, gate), kind.exact(up, gate))
 
 
-def test_extreme_values(dtype, device):
-    values = torch.tensor([0, -0.0, 1, -11.1, -60, 60_000, -60_000, math.inf, -math.inf, math.nan])
+@each_kind
+def test_extreme_values(kind, dtype, device):
+    values = torch.tensor([0, -0.0, 1, -1, 7, -11.1, -60, 60_000, -60_000, math.inf, -math.inf, math.nan])
     up, gate = torch.cartesian_prod(values, values).to(device, dtype).unbind(1)
-    assert_accurate(swiglu(up, gate), exact.swiglu(up, gate))
+    # Where 0 meets infinity, it matters whether the activation's tail is taken for 0.
+    up = up.masked_fill(up.isinf() & (gate < -1), 1) if kind.name == "geglu" else up
+    assert_accurate(kind.separate(up, gate), kind.exact(up, gate))
 
 
 @pytest.mark.parametrize("width", [1, 12, 1001, 3420, 14336])
-def test_packed(width, dtype, device):
+@each_kind
+def test_packed(kind, width, dtype, device):
     gate_up = wide((2, 3, 2 * width), dtype, device)
-    assert_accurate(silu_and_mul(gate_up), exact.silu_and_mul(gate_up))
+    assert_accurate(kind.packed(gate_up), kind.exact(*exact.up_and_gate(gate_up)))
 
 
 @pytest.mark.parametrize("strides", [None, (100, 1), (130, 2), (1, 7), (0, 1)])

@@ -8,7 +8,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from helpers import OPERATORS, assert_accurate, example, tables, wide
-from infini_ops import rope, rope_qk, swiglu
+from infini_ops import masked_softmax, rope, rope_qk, swiglu
 from infini_ops._check import exact
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)
@@ -51,6 +51,17 @@ def test_autocast_accepts_mixed_dtypes(narrow, under_vmap, device):
         assert [y.dtype for y in results] == [torch.float32, torch.float32, narrow, torch.float32]
         for y, x in zip(results, [low, high] * 2, strict=True):
             assert_accurate(y, exact.rope(x, *angles))
+
+
+def test_autocast_widens_a_mask_and_sinks_of_another_narrow_dtype(device):
+    x, mask, sinks = (
+        wide((2, 3, 8), torch.float16, device),
+        *(wide(n, torch.bfloat16, device) for n in (8, 2)),
+    )
+    with torch.autocast(device, torch.float16):
+        y = masked_softmax(x, mask, sinks=sinks)
+    assert y.dtype == x.dtype
+    assert_accurate(y, exact.masked_softmax(x, mask, sinks=sinks))
 
 
 def test_autocast_still_refuses_integers(device):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import OPERATORS, example, strided
+from helpers import OPERATORS, example, strided, tables, wide
 
 LAYOUTS = {
     "contiguous": lambda x: x,
@@ -18,12 +18,12 @@ def calls_for(name, layout, device):
     call = example(name, device=device, batch=0 if layout == "empty" else 2)
     call.data = [LAYOUTS[layout](x) for x in call.data]
     outs = [LAYOUTS[layout](out) for out in call.new_outputs()]
-    if name.startswith("rope"):
-        backward = [*outs, *call.rest]
-    else:
-        backward = [*outs, *call(), 0.5] if name == "causal_softmax" else [*outs, *call.data]
+    backward = {
+        "causal_softmax": lambda: [*outs, *call(), 0.5],
+        "masked_softmax": lambda: [*outs, *call(), *call.data, False, 0.5, None, 20.0],
+    }.get(name, lambda: [*outs, *(call.rest or call.data), *call.options.values()])()
     calls = {
-        name: [*call.requiring_grad(), *call.rest],
+        name: [*call.requiring_grad(), *call.rest, *call.options.values()],
         f"{name}_out": [*outs, *call.arguments],
         f"_{name}_backward": backward,
     }
@@ -35,6 +35,12 @@ def calls_for(name, layout, device):
 def other_calls(device):
     return {
         "_check_device": ["swiglu", torch.device(device)],
+        "_rope_heads_first": [
+            *(wide((2, heads, 3, 8), device=device).requires_grad_() for heads in (4, 2)),
+            *(table.repeat(1, 1, 2) for table in tables(1, 3, 2, device=device)),
+            1,
+            2,
+        ],
         "_checked_positions": [torch.arange(6, dtype=torch.int16, device=device).view(2, 3).t(), 6, "rope"],
     }
 

@@ -3,12 +3,9 @@ import math
 import pytest
 import torch
 
-from helpers import assert_accurate, assert_writes_only, infinicore_cases, strided, wide
+from helpers import WIDTHS, assert_accurate, assert_writes_only, infinicore_cases, strided, wide
 from infini_ops import causal_softmax
 from infini_ops._check import exact
-
-# A row for each kind of kernel: part of a warp, ragged, a block, a cluster, a loop.
-WIDTHS = [8, 37, 1024, 4099, 20_003, 140_000]
 
 
 def check(x, out, scale=1.0):

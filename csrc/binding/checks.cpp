@@ -1,5 +1,6 @@
 #include "binding/checks.h"
 
+#include <cmath>
 #include <optional>
 
 #include "core/overlap.h"
@@ -43,6 +44,14 @@ bool same_sizes(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
 
 std::string dtype_name(const at::Tensor& tensor) {
   return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+void Checks::finite(const char* name, double value) const {
+  if (!std::isfinite(value)) fail(op, Status::kBadParam, name, " must be finite, got ", value);
+}
+
+void Checks::positive(const char* name, double value) const {
+  if (!(value > 0)) fail(op, Status::kBadParam, name, " must be positive, got ", value);
 }
 
 void Checks::same_device(const Arguments& arguments) const {

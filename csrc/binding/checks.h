@@ -41,6 +41,9 @@ std::string dtype_name(const at::Tensor& tensor);
 struct Checks {
   const char* op;
 
+  void finite(const char* name, double value) const;
+  void positive(const char* name, double value) const;
+
   // Also that all are ordinary strided tensors.
   void same_device(const Arguments& arguments) const;
 

@@ -10,8 +10,13 @@ namespace infini {
 
 template <>
 struct Math<at::Tensor> {
-  static at::Tensor sigmoid(const at::Tensor& x) { return x.sigmoid(); }
   static double constant(double value) { return value; }
+  static at::Tensor erf(const at::Tensor& x) { return x.erf(); }
+  static at::Tensor exp(const at::Tensor& x) { return x.exp(); }
+  static at::Tensor sigmoid(const at::Tensor& x) { return x.sigmoid(); }
+  static at::Tensor where_above(const at::Tensor& x, double bound, double then, const at::Tensor& otherwise) {
+    return otherwise.masked_fill(x > bound, then);
+  }
 };
 
 // A tensor in the dtype that kernels compute in.

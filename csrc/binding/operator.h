@@ -60,4 +60,10 @@ inline TensorPair promoted(const Tensor& a, const Tensor& b) {
   return {a.to(dtype), b.to(dtype)};
 }
 
+// For autocast: a side input in the dtype of `x` or in float32, if widening it does that.
+inline Tensor usable_beside(const Tensor& side, const Tensor& x) {
+  return side.dtype() != x.dtype() && at::isReducedFloatingType(side.scalar_type()) ? side.to(at::kFloat)
+                                                                                    : side;
+}
+
 }  // namespace infini

@@ -25,6 +25,12 @@ inline Integers integers_of(const at::Tensor& tensor) {
   return {tensor.const_data_ptr(), static_cast<uint8_t>(tensor.element_size()), tensor.is_signed()};
 }
 
+inline Side side_of(const at::Tensor& tensor, const at::Tensor& main) {
+  using Type = Side::Type;
+  const Type other = tensor.scalar_type() == at::kBool ? Type::kBool : Type::kFloat32;
+  return {tensor.const_data_ptr(), tensor.dtype() == main.dtype() ? Type::kMain : other};
+}
+
 // Kernels keep inputs and outputs in one list. Asking for a mutable pointer would copy a lazily cloned input.
 inline void* input_data(const at::Tensor& tensor) { return const_cast<void*>(tensor.const_data_ptr()); }
 

@@ -40,6 +40,23 @@ void visit_same_or_float(DType dtype, Visit&& visit) {
   dtype == DType::kFloat32 ? visit(TypeTag<float>{}) : visit(TypeTag<T>{});
 }
 
+// A side input whose type is a run-time switch within a kernel: bool, float32 or the main input's.
+struct Side {
+  enum class Type : uint8_t { kAbsent, kBool, kFloat32, kMain };
+
+  const void* data = nullptr;
+  Type type = Type::kAbsent;
+
+  // Calls visit(pointer to the elements), unless the side is absent or bool.
+  template <class Main, class Visit>
+  INFINI_INLINE void visit_floats(Visit visit) const {
+    if (type == Type::kMain) return visit(static_cast<const Main*>(data));
+    if constexpr (!std::is_same_v<Main, float>) {
+      if (type == Type::kFloat32) visit(static_cast<const float*>(data));
+    }
+  }
+};
+
 // Integers of any of the eight dtypes. Their type is a run-time switch: a template parameter would
 // multiply the kernels by eight for the sake of one load per token.
 struct Integers {

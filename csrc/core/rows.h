@@ -6,17 +6,23 @@
 
 namespace infini {
 
-template <int kOperands>
+// Operands have one shape and dtype, and decide how a kernel moves its data. Sides are any other tensors that
+// it uses, such as a mask; the layout only gives each row its offset into them.
+template <int kOperandCount, int kSides = 0>
 struct Rows {
-  // How many leading columns of a row take part. It grows evenly along the rows, like an offset, so the
-  // layout carries it as one more operand. The other columns are never read, and their output is 0.
-  static constexpr int kVisible = kOperands;
+  static constexpr int kOperands = kOperandCount;
+
+  // The column at which a row's visible part ends. It grows evenly along the rows, like an offset, so the
+  // layout carries it as one. Columns that are not visible are not read, and their output is 0.
+  static constexpr int kVisibleEnd = kOperands;
+  static constexpr int kFirstSide = kOperands + 1, kOffsets = kFirstSide + kSides;
 
   DType dtype;
   int64_t columns;
+  int64_t window;                // the most columns that are visible; at most `columns`
   Array<void*, kOperands> data;  // the output, then inputs
   Offsets<kOperands> column_strides;
-  Layout<kOperands + 1> layout;  // an index per row
+  Layout<kOffsets> layout;  // an index per row
 };
 
 }  // namespace infini

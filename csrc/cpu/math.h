@@ -12,6 +12,13 @@ struct Math<at::vec::Vectorized<T>> : KernelMath<at::vec::Vectorized<T>> {
   using V = at::vec::Vectorized<T>;
 
   static INFINI_INLINE V reciprocal(V x) { return V(1) / x; }
+  static INFINI_INLINE V abs(V x) { return x.abs(); }
+  static INFINI_INLINE V erf(V x) { return x.erf(); }
+  static INFINI_INLINE V tanh(V x) { return x.tanh(); }
+  static INFINI_INLINE V where_above(V x, T bound, T then, V otherwise) {
+    return V::blendv(otherwise, V(then), x > V(bound));
+  }
+  static INFINI_INLINE V zero_where_zero(V x, V otherwise) { return V::blendv(otherwise, V(0), x == V(0)); }
 
   // ATen's exp2 is a library call that would take most of a kernel's time, and its inline variants lose NaN
   // and infinity. For float, this one is good to 2e-7, and gives 0 below 2^-126.5 and infinity above 2^127.5.

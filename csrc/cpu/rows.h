@@ -8,18 +8,30 @@
 namespace infini::cpu {
 inline namespace CPU_CAPABILITY {
 
-// Calls body(operands, visible) for each row, which writes the visible columns; the others become 0.
-template <class T, int kOperands, class Body>
-void for_each_row(const Rows<kOperands>& rows, const Body& body) {
+// The visible part of a row.
+template <class T, class Rows>
+struct Row {
+  Array<Run<T>, Rows::kOperands> operands;
+  Offsets<Rows::kOffsets> offsets;  // of the whole row
+  int64_t first_column;
+  int64_t length;
+};
+
+// Calls body(Row) for each row, which writes the visible columns; the others become 0.
+template <class T, class Rows, class Body>
+void for_each_row(const Rows& rows, const Body& body) {
   parallel_stretches(1, rows.layout.count(), rows.columns, [&](int64_t, int64_t first, int64_t count) {
-    for (int64_t row = first; row < first + count; ++row) {
-      const auto at = rows.layout.offsets(row);
-      Array<Run<T>, kOperands> runs;
-      for (int k = 0; k < kOperands; ++k)
-        runs[k] = {static_cast<T*>(rows.data[k]) + at[k], rows.column_strides[k]};
-      const int64_t visible = at[Rows<kOperands>::kVisible];
-      body(runs, visible);
-      runs[0].from(visible).clear(rows.columns - visible);
+    for (int64_t index = first; index < first + count; ++index) {
+      const auto at = rows.layout.offsets(index);
+      const auto whole = [&](int k) {
+        return Run<T>{static_cast<T*>(rows.data[k]) + at[k], rows.column_strides[k]};
+      };
+      const int64_t end = at[Rows::kVisibleEnd], begin = std::max<int64_t>(0, end - rows.window);
+      Row<T, Rows> row{{}, at, begin, end - begin};
+      for (int k = 0; k < Rows::kOperands; ++k) row.operands[k] = whole(k).from(begin);
+      body(row);
+      whole(0).clear(begin);
+      whole(0).from(end).clear(rows.columns - end);
     }
   });
 }

@@ -75,7 +75,7 @@ struct Run {
   static INFINI_INLINE V load_dense(const Stored* from) {
     if constexpr (std::is_same_v<Stored, A>) {
       return V::loadu(from);
-    } else if constexpr (std::is_same_v<Stored, float>) {
+    } else if constexpr (std::is_arithmetic_v<Stored>) {
       A widened[V::size()];
       std::copy_n(from, V::size(), widened);
       return V::loadu(widened);

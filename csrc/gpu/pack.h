@@ -19,14 +19,27 @@ void visit_dtype(DType dtype, Visit&& visit) {
   infini::visit_dtype<Float16, BFloat16>(dtype, visit);
 }
 
-// 16-bit elements stay two to a register until they are used; as an array of their own type, the compiler
+// Read as 0 or 1.
+struct Bool {
+  uint8_t bits;
+
+  static __device__ __forceinline__ float widen(uint32_t word, int index) {
+    return (word & 0xffu << 8 * index) != 0;
+  }
+};
+
+template <int kBytes>
+using Bits = std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
+
+// Narrow elements stay several to a register until they are used; as an array of their own type, the compiler
 // would split them after each load and join them before each store.
 template <class T, int kWidth>
 struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack {
-  static constexpr bool kIsNarrow = sizeof(T) == 2;
-  using Word = std::conditional_t<kIsNarrow, std::conditional_t<kWidth == 1, uint16_t, uint32_t>, T>;
+  static constexpr bool kIsNarrow = sizeof(T) < 4;
+  using Word = std::conditional_t<kIsNarrow, Bits<kWidth * sizeof(T)>, T>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
 
-  Word words[kWidth * sizeof(T) / sizeof(Word)];
+  Word words[kWidth / kPerWord];
 
   static __device__ __forceinline__ Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
@@ -34,7 +47,7 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
 
   __device__ __forceinline__ Acc<T> operator[](int i) const {
     if constexpr (kIsNarrow) {
-      return T::widen(words[i / 2], i % 2);
+      return T::widen(words[i / kPerWord], i % kPerWord);
     } else {
       return words[i];
     }
@@ -53,6 +66,11 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     return pack;
   }
 };
+
+template <class T>
+__device__ __forceinline__ Acc<T> load_one(const T* from) {
+  return Pack<T, 1>::load(from)[0];
+}
 
 // Finds the widest pack of T, up to a full access, that every address and count shown to it allows.
 template <class T>

@@ -1,12 +1,15 @@
 // The kernel that runs a row program: a reduction over each row, then an output for each column that depends
 // on its result. The kernel moves the data, and the program supplies the arithmetic:
 //
-//   static constexpr int kInputs;
-//   template <class T> static constexpr int kBytesKept;   // in registers, for each column
+//   using Element, Rows;                  // the operands' type, and their struct from core/rows.h
+//   static constexpr bool kHasWindow;     // if not, Rows::window is ignored
+//   static constexpr int kBlockLimit;     // kLargestBlock, or kRoomyBlock where that would spill
+//   static constexpr int kBytesKept;      // in registers, for each column
 //   struct Summary;                       // of some columns
 //   Summary merge(Summary, Summary);
 //   Summary reduce(Summary, Reduction);   // over threads; see gpu/reduce.h
-//   template <class T, int kWidth, int kPacks> struct Tile {
+//   void finish(Summary& of_row, Offsets row, bool leads);   // `leads` in one thread of each row
+//   template <class Share> struct Tile {  // see gpu/row_share.h
 //     Tile(program, Share);               // loads a thread's share, and keeps what write needs
 //     Summary summary;
 //     void write(program, Share, Summary of_row);
@@ -20,6 +23,9 @@
 
 namespace infini::gpu {
 
+// A block of this size leaves each thread 80 registers, where kLargestBlock leaves 64.
+inline constexpr int kRoomyBlock = 768;
+
 // A team of threads keeps one tile of a row in registers.
 enum class Tiling {
   kOne,      // the tile is the whole row
@@ -29,20 +35,22 @@ enum class Tiling {
 
 template <class Program>
 struct RowArgs {
-  static constexpr int kOperands = 1 + Program::kInputs;
+  using Rows = typename Program::Rows;
 
   Program program;
   int64_t columns;
-  Array<void*, kOperands> data;
-  Offsets<kOperands> column_strides;
-  Indexer<kOperands + 1> rows;
+  int64_t window;
+  Array<void*, Rows::kOperands> data;
+  Offsets<Rows::kOperands> column_strides;
+  Indexer<Rows::kOffsets> rows;
 };
 
 // With kWidth > 1 the operands are dense and aligned alike. A row's aligned body then moves in packs, and the
 // few columns before and after it, the edge, go to one thread each.
-template <class Program, class T, int kWidth, int kPacks, Tiling kTiling>
-__global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Program> args) {
-  constexpr int kOperands = RowArgs<Program>::kOperands;
+template <class Program, int kWidth, int kPacks, Tiling kTiling>
+__global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowArgs<Program> args) {
+  using T = typename Program::Element;
+  using Rows = typename Program::Rows;
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
   using Index = std::conditional_t<kLoops, int64_t, int>;
   const Program& program = args.program;
@@ -50,18 +58,20 @@ __global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Pro
 
   // A team past the last row gets no columns rather than leaving, since its lanes take part in shuffles.
   const uint32_t row = kClustered ? blockIdx.x / Cluster::size() : blockIdx.x * blockDim.y + threadIdx.y;
-  const auto at = args.rows.offsets(row);
-  Span<T, kOperands, Index> whole;
+  const bool has_row = row < args.rows.count;
+  Span<Program, Index> whole;
+  whole.row = args.rows.offsets(row);
 #pragma unroll
-  for (int k = 0; k < kOperands; ++k) {
-    whole.row[k] = static_cast<T*>(args.data[k]) + at[k];
+  for (int k = 0; k < Rows::kOperands; ++k) {
+    whole.starts[k] = static_cast<T*>(args.data[k]) + whole.row[k];
     whole.column_strides[k] = kWidth > 1 ? 1 : args.column_strides[k];
   }
-  whole.end = row < args.rows.count ? static_cast<Index>(args.columns) : 0;
-  whole.visible_end = static_cast<Index>(at[Rows<kOperands>::kVisible]);
+  whole.end = has_row ? static_cast<Index>(args.columns) : 0;
+  whole.visible_end = static_cast<Index>(whole.row[Rows::kVisibleEnd]);
+  whole.visible_begin = whole.visible_end - static_cast<Index>(args.window);
 
   const int lane = threadIdx.x;
-  const Index to_alignment = (0 - reinterpret_cast<uintptr_t>(whole.row[0])) / sizeof(T) % kWidth;
+  const Index to_alignment = (0 - reinterpret_cast<uintptr_t>(whole.starts[0])) / sizeof(T) % kWidth;
   const Index body_begin = min(to_alignment, whole.end);
   auto body = whole;
   body.end = body_begin + ((whole.end - body_begin) & -kWidth);
@@ -75,8 +85,8 @@ __global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Pro
   };
   const auto share_of_edge = [&] { return whole.template share_from<1, 1>(edge_column); };
 
-  using Tile = typename Program::template Tile<T, kWidth, kPacks>;
-  using EdgeTile = typename Program::template Tile<T, 1, 1>;
+  using Tile = typename Program::template Tile<Share<Program, kWidth, kPacks>>;
+  using EdgeTile = typename Program::template Tile<Share<Program, 1, 1>>;
   EdgeTile edge;
   Tile tile(program, share_of_tile(held));
   auto summary = tile.summary;
@@ -99,6 +109,7 @@ __global__ void __launch_bounds__(kLargestBlock, 1) row_kernel(const RowArgs<Pro
   summary = program.reduce(summary, OverTeam{});
   if constexpr (kClustered)
     summary = program.reduce(exchange_in_cluster(summary), OverLanes{Cluster::size()});
+  if (has_row) program.finish(summary, whole.row, lane == 0 && (!kClustered || held == 0));
 
   if (has_edge) edge.write(program, share_of_edge(), summary);
   tile.write(program, share_of_tile(held), summary);

@@ -7,38 +7,78 @@
 namespace infini::gpu {
 
 // One thread's part of a tile: kPacks packs of every operand, `step` columns apart.
-template <class T, int kWidth, int kPacks, int kOperands>
+template <class Program, int kPackWidth, int kPackCount>
 struct Share {
+  using T = typename Program::Element;
+  static constexpr int kWidth = kPackWidth, kPacks = kPackCount, kOperands = Program::Rows::kOperands;
+  using Packs = Array<Pack<T, kWidth>, kPacks>;
   using Values = Array<Acc<T>, kWidth>;
 
   Array<T*, kOperands> first;
   Offsets<kOperands> column_strides;
+  Offsets<Program::Rows::kOffsets> row;
+  int64_t column;  // of `first`
   int step;
-  int columns;  // from `first` on; a whole number of packs
-  int visible;  // likewise, but any number
+  int columns;        // from `first` on; a whole number of packs
+  int visible_begin;  // likewise, but any numbers
+  int visible_end;
 
-  // How many of pack p's elements are visible; may lie outside [0, kWidth].
-  __device__ __forceinline__ int visible_in(int p) const { return visible - p * step; }
+  __device__ __forceinline__ bool sees(int p) const {
+    return visible_end > p * step && (!Program::kHasWindow || visible_begin - p * step < kWidth);
+  }
 
-  // Packs without a visible element are not read, and come back as zeros.
-  __device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load(int input) const {
-    Array<Pack<T, kWidth>, kPacks> packs{};
+  // Calls body(p) for each pack with a visible element.
+  template <class Body>
+  __device__ __forceinline__ void for_each_visible(Body body) const {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (visible_in(p) > 0) packs[p] = Pack<T, kWidth>::load(address(1 + input, p));
+      if (visible_end <= p * step) break;
+      if (sees(p)) body(p);
+    }
+  }
+
+  // Packs without a visible element are not read, and come back as zeros.
+  __device__ __forceinline__ Packs load(int input) const {
+    Packs packs{};
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (sees(p)) packs[p] = Pack<T, kWidth>::load(address(1 + input, p));
     }
     return packs;
+  }
+
+  // Fills the visible packs from a side's row, which need not be dense or aligned like the operands.
+  template <class Side, class Convert>
+  __device__ __forceinline__ void load_side(Values (&values)[kPacks], const Side* side_row, int64_t stride,
+                                            Convert convert) const {
+    using Packed = Pack<Side, kWidth>;
+    const Side* const own = side_row + column * stride;
+    if (kWidth > 1 && stride == 1 && reinterpret_cast<uintptr_t>(own) % alignof(Packed) == 0) {
+      Packed packs[kPacks];
+      for_each_visible([&](int p) { packs[p] = Packed::load(own + p * step); });
+      for_each_visible([&](int p) {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) values[p][i] = convert(packs[p][i]);
+      });
+    } else {
+      for_each_visible([&](int p) {
+        const Side* element = own + p * step * stride;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i, element += stride) values[p][i] = convert(load_one(element));
+      });
+    }
   }
 
   // Returns element(i) for each visible element of pack p, and `filler` for the others.
   template <class Element>
   __device__ __forceinline__ Values gather(int p, Acc<T> filler, Element element) const {
+    const int begin = Program::kHasWindow ? visible_begin - p * step : 0, end = visible_end - p * step;
     Values values;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) values[i] = element(i);
-    if (visible_in(p) < kWidth) {
+    if (begin > 0 || end < kWidth) {
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[i] = i < visible_in(p) ? values[i] : filler;
+      for (int i = 0; i < kWidth; ++i) values[i] = i >= begin && i < end ? values[i] : filler;
     }
     return values;
   }
@@ -50,7 +90,7 @@ struct Share {
     for (int p = 0; p < kPacks; ++p) {
       if (p * step >= columns) break;
       Pack<T, kWidth> pack{};
-      if (visible_in(p) > 0) pack = pack.rounded(gather(p, 0, [&](int i) { return result(p, i); }));
+      if (sees(p)) pack = pack.rounded(gather(p, 0, [&](int i) { return result(p, i); }));
       pack.store(address(0, p));
     }
   }
@@ -61,20 +101,26 @@ struct Share {
 };
 
 // A run of columns in one row. Index is int unless rows are long.
-template <class T, int kOperands, class Index>
+template <class Program, class Index>
 struct Span {
-  Array<T*, kOperands> row;
+  static constexpr int kOperands = Program::Rows::kOperands;
+
+  Array<typename Program::Element*, kOperands> starts;
   Offsets<kOperands> column_strides;
+  Offsets<Program::Rows::kOffsets> row;
   Index end;
+  Index visible_begin;
   Index visible_end;
 
   template <int kWidth, int kPacks>
-  __device__ __forceinline__ Share<T, kWidth, kPacks, kOperands> share_from(Index column) const {
-    Share<T, kWidth, kPacks, kOperands> share{row, column_strides, static_cast<int>(blockDim.x) * kWidth};
+  __device__ __forceinline__ Share<Program, kWidth, kPacks> share_from(Index column) const {
+    Share<Program, kWidth, kPacks> share{starts, column_strides, row, column,
+                                         static_cast<int>(blockDim.x) * kWidth};
 #pragma unroll
     for (int k = 0; k < kOperands; ++k) share.first[k] += column * column_strides[k];
     share.columns = narrowed(end - column);
-    share.visible = narrowed(min(visible_end, end) - column);
+    share.visible_begin = narrowed(visible_begin - column);
+    share.visible_end = narrowed(min(visible_end, end) - column);
     return share;
   }
 

@@ -9,8 +9,8 @@
 namespace infini::gpu {
 
 // The most packs that a thread holds: 32 registers' worth, which leaves room for a block of kLargestBlock.
-template <class Program, class T>
-inline constexpr int kMaxRowPacks = 32 * 4 / (kFullWidth<T> * Program::template kBytesKept<T>);
+template <class Program>
+inline constexpr int kMaxRowPacks = 32 * 4 / (kFullWidth<typename Program::Element> * Program::kBytesKept);
 
 struct RowShape {
   int team;        // threads
@@ -46,22 +46,23 @@ inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& li
   return {team_for(ceil_div(threads, blocks)), packs, blocks};
 }
 
-template <class T, int kWidth, int kPacks, Tiling kTiling, class Program, int kOperands>
-void launch_rows(const Program& program, const Rows<kOperands>& rows, RowShape shape, GpuTarget target) {
+template <int kWidth, int kPacks, Tiling kTiling, class Program, class Rows>
+void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
   constexpr int kSmallestBlock = 64;
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : kSmallestBlock / shape.team;
-  Indexer<kOperands + 1>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
-    launch(row_kernel<Program, T, kWidth, kPacks, kTiling>, ceil_div(piece.count, teams) * shape.blocks,
+  Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
+    launch(row_kernel<Program, kWidth, kPacks, kTiling>, ceil_div(piece.count, teams) * shape.blocks,
            dim3(shape.team, teams), target,
-           RowArgs<Program>{program, rows.columns, rows.data, rows.column_strides, piece}, shape.blocks);
+           RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
+           shape.blocks);
   });
 }
 
 // Whether each row is dense, and starts at the same distance from a pack boundary in all operands.
-template <class T, int kOperands>
-bool moves_in_packs(const Rows<kOperands>& rows) {
+template <class T, class Rows>
+bool moves_in_packs(const Rows& rows) {
   PackWidth<T> width;
-  for (int k = 0; k < kOperands; ++k) {
+  for (int k = 0; k < Rows::kOperands; ++k) {
     width.must_be_dense(rows.column_strides[k]);
     width.must_divide(static_cast<const T*>(rows.data[k]) - static_cast<const T*>(rows.data[0]));
     for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
@@ -69,8 +70,8 @@ bool moves_in_packs(const Rows<kOperands>& rows) {
   return width.value() == kFullWidth<T>;
 }
 
-template <class T, int kOperands>
-bool has_edges(const Rows<kOperands>& rows) {
+template <class T, class Rows>
+bool has_edges(const Rows& rows) {
   PackWidth<T> width;
   width.must_align(static_cast<const T*>(rows.data[0]));
   width.must_divide(rows.columns);
@@ -78,33 +79,34 @@ bool has_edges(const Rows<kOperands>& rows) {
   return width.value() < kFullWidth<T>;
 }
 
-template <class T, class Program, int kOperands>
-void run_rows(const Program& program, const Rows<kOperands>& rows, GpuTarget target) {
-  constexpr int kWidth = kFullWidth<T>, kMaxPacks = kMaxRowPacks<Program, T>;
-  const DeviceLimits limits = device_limits(target.device);
+template <class Program>
+void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target) {
+  using T = typename Program::Element;
+  constexpr int kWidth = kFullWidth<T>, kMaxPacks = kMaxRowPacks<Program>;
+  DeviceLimits limits = device_limits(target.device);
+  limits.block_threads = std::min(limits.block_threads, Program::kBlockLimit);
 
   if (!moves_in_packs<T>(rows)) {
     constexpr int kElements = 8;
     const int team =
         team_for(std::min<int64_t>(ceil_div<int64_t>(rows.columns, kElements), limits.block_threads));
-    return launch_rows<T, 1, kElements, Tiling::kLoop>(program, rows, {team, kElements}, target);
+    return launch_rows<1, kElements, Tiling::kLoop>(program, rows, {team, kElements}, target);
   }
 
   const int64_t row_packs = rows.columns / kWidth, threads = ceil_div<int64_t>(row_packs, kMaxPacks);
   if (threads > kRequiredBlock && threads <= kRequiredBlock * limits.cluster_blocks) {
     const RowShape shape = shape_for_cluster(threads, kMaxPacks, limits);
-    return launch_rows<T, kWidth, kMaxPacks, Tiling::kCluster>(program, rows, shape, target);
+    return launch_rows<kWidth, kMaxPacks, Tiling::kCluster>(program, rows, shape, target);
   }
   if (threads > limits.block_threads) {
     constexpr int kPacks = kMaxPacks / 2;  // the loop needs registers too
-    return launch_rows<T, kWidth, kPacks, Tiling::kLoop>(program, rows, {limits.block_threads, kPacks},
-                                                         target);
+    return launch_rows<kWidth, kPacks, Tiling::kLoop>(program, rows, {limits.block_threads, kPacks}, target);
   }
 
   RowShape shape = shape_for_block(rows.layout.count(), row_packs, kMaxPacks, limits);
   if (has_edges<T>(rows)) shape.team = std::max(shape.team, 2 * kWidth);  // a thread for each edge column
   visit_power_of_two<kMaxPacks>(shape.packs, [&](auto kPacks) {
-    launch_rows<T, kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
+    launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
   });
 }
 

@@ -1,6 +1,8 @@
 """The operators' formulas in float64, and the accuracy that results must have against them."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ FLUSHABLE = 1e-30
 class Exact:
     value: Tensor
     terms: Tensor | float = 0.0  # the size of what was added up, where terms can cancel
+    exponent: Tensor | float = 0.0  # the size of an exponent that was rounded before its use
 
     def error_of(self, actual: Tensor) -> Tensor:
         """The error of each element as a share of what is allowed, so that anything above 1 is wrong."""
@@ -25,6 +28,7 @@ class Exact:
         else:
             allowed = size * (1e-12 if is_double else 2e-5)
         allowed = allowed + self.terms * (1e-14 if is_double else 1e-6)
+        allowed = allowed + size * self.exponent * 2.0 ** (-50 if is_double else -21)
 
         error = ((actual.double() - self.value).abs() / allowed).nan_to_num(nan=torch.inf)
         agrees = (actual == self.value.to(actual.dtype)) | (actual.isnan() & self.value.isnan())
@@ -32,46 +36,148 @@ class Exact:
         return error.masked_fill((agrees & ~(error <= 1)) | flushed, 0)
 
 
-def swiglu(up: Tensor, gate: Tensor) -> Exact:
-    return Exact(up.double() * gate.double() / (1 + torch.exp(-gate.double())))
+def _sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + torch.exp(-x))
 
 
-def swiglu_backward(grad: Tensor, up: Tensor, gate: Tensor) -> tuple[Exact, Exact]:
+def swiglu(
+    up: Tensor, gate: Tensor, alpha: float = 1, limit: float | None = None, up_bias: float = 0
+) -> Exact:
+    up, gate = up.double(), gate.double()
+    if limit is not None:
+        up, gate = up.clamp(-limit, limit), gate.clamp(max=limit)
+    activated = gate * _sigmoid(alpha * gate)
+    return Exact((up + up_bias) * activated, (up_bias * activated).abs() if up_bias else 0)
+
+
+def swiglu_backward(
+    grad: Tensor, up: Tensor, gate: Tensor, alpha: float = 1, limit: float | None = None, up_bias: float = 0
+) -> tuple[Exact, Exact]:
     """The gradients of up and gate."""
+    bound = math.inf if limit is None else limit
     grad, up, gate = grad.double(), up.double(), gate.double()
-    sigmoid, complement = 1 / (1 + torch.exp(-gate)), 1 / (1 + torch.exp(gate))
-    direct = grad * up * sigmoid
-    indirect = direct * gate * complement
-    return Exact(grad * gate * sigmoid), Exact(direct + indirect, direct.abs() + indirect.abs())
+    up_is_clamped, gate_is_capped = up.abs() > bound, gate > bound
+    up, gate = up.clamp(-bound, bound), gate.clamp(max=bound)
+    direct = _sigmoid(alpha * gate)
+    indirect = direct * alpha * gate * _sigmoid(-alpha * gate)
+    of_gate = grad * (up + up_bias) * (direct + indirect)
+    terms = grad.abs() * (up.abs() + abs(up_bias)) * (direct + indirect.abs())
+    return Exact((grad * gate * direct).masked_fill(up_is_clamped, 0)), Exact(
+        of_gate.masked_fill(gate_is_capped, 0), terms
+    )
 
 
-def silu_and_mul(gate_up: Tensor) -> Exact:
+def _gelu_parts(gate: Tensor, approximate: str) -> tuple[Tensor, Tensor]:
+    """The function `f` in `gelu(g) = g * (1 + f(g)) / 2`, and its derivative."""
+    if approximate == "none":
+        return torch.erf(gate / math.sqrt(2)), math.sqrt(2 / math.pi) * torch.exp(-(gate**2) / 2)
+    inner = math.sqrt(2 / math.pi) * (gate + 0.044715 * gate**3)
+    return inner.tanh(), math.sqrt(2 / math.pi) * (1 + 3 * 0.044715 * gate**2) / inner.cosh() ** 2
+
+
+def geglu(up: Tensor, gate: Tensor, approximate: str = "none") -> Exact:
+    odd, _ = _gelu_parts(gate.double(), approximate)
+    half = up.double() * gate.double() / 2
+    return Exact(half * (1 + odd), half.abs() * (1 + odd.abs()))
+
+
+def geglu_backward(grad: Tensor, up: Tensor, gate: Tensor, approximate: str = "none") -> tuple[Exact, Exact]:
+    """The gradients of up and gate."""
+    odd, slope = _gelu_parts(gate.double(), approximate)
+    half, indirect = grad.double() * up.double() / 2, gate.double() * slope
+    of_gate = Exact(half * (1 + odd + indirect), half.abs() * (1 + odd.abs() + indirect.abs()))
+    return geglu(grad, gate, approximate), of_gate
+
+
+def up_and_gate(gate_up: Tensor) -> tuple[Tensor, Tensor]:
     width = gate_up.shape[-1] // 2
-    return swiglu(gate_up[..., width:], gate_up[..., :width])
+    return gate_up[..., width:], gate_up[..., :width]
 
 
-def visible_columns(x: Tensor) -> Tensor:
+def silu_and_mul(gate_up: Tensor, **options: Any) -> Exact:
+    return swiglu(*up_and_gate(gate_up), **options)
+
+
+def gelu_and_mul(gate_up: Tensor, **options: Any) -> Exact:
+    return geglu(*up_and_gate(gate_up), **options)
+
+
+def visible_columns(x: Tensor, window: int | None = None) -> Tensor:
     seq, total = x.shape[-2:]
-    return torch.ones(seq, total, dtype=torch.bool, device=x.device).tril(total - seq)
+    visible = torch.ones(seq, total, dtype=torch.bool, device=x.device).tril(total - seq)
+    return visible if window is None else visible.triu(total - seq - min(window, total) + 1)
 
 
-def causal_softmax(x: Tensor, scale: float = 1.0) -> Exact:
+def causal_softmax(
+    x: Tensor, scale: float = 1.0, mask: Tensor | None = None, window: int | None = None, **options: Any
+) -> Exact:
+    return masked_softmax(x, mask, scale, hidden=~visible_columns(x, window), **options)
+
+
+def masked_softmax(
+    x: Tensor,
+    mask: Tensor | None,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    hidden: Tensor | None = None,
+) -> Exact:
+    """`hidden` columns are 0 even in a row of NaN."""
+    if x.numel() == 0:
+        return Exact(x.double())
+    hidden = removed = x.new_zeros((), dtype=torch.bool) if hidden is None else hidden
+    bias = mask.double() if mask is not None and mask.is_floating_point() else None
+    if mask is not None:
+        removed = hidden | (~mask if bias is None else bias == -torch.inf)
+
     # Tensor.softmax cannot judge float64: its sum drifts in long rows, and scaling first loses digits.
-    hidden = ~visible_columns(x)
-    signed = (x.double() * ((scale > 0) - (scale < 0))).masked_fill(hidden, -torch.inf)
-    nothing_left = (signed == -torch.inf).all(-1, keepdim=True)
-    largest = signed.detach().amax(-1, keepdim=True) if x.numel() else 0
-    weights = ((signed - largest) * (abs(scale) or 1)).exp()
-    return Exact((weights / weights.sum(-1, keepdim=True)).masked_fill(hidden | nothing_left, 0))
+    z, unit, size = x.double() * ((scale > 0) - (scale < 0)), abs(scale), None
+    if softcap is not None or bias is not None:
+        z, unit = x.double() * scale, 1
+        z = z if softcap is None else softcap * torch.tanh(z / softcap)
+        z, size = (z, z.abs()) if bias is None else (z + bias, torch.maximum(z.abs(), (z + bias).abs()))
+    z = z.masked_fill(removed, -torch.inf)
+    largest = z.detach().amax(-1, keepdim=True)
+    nothing_left = largest == -torch.inf
+    weights = ((z - largest) * (unit or 1)).exp()
+    total = weights.sum(-1, keepdim=True)
+    if sinks is not None:
+        total = total + (sinks.double()[:, None, None] - largest * unit).exp()
+    y = (weights / total).masked_fill(hidden | nothing_left, 0)
+    return Exact(y, exponent=0 if size is None else size.where(y > FLUSHABLE, 0).amax(-1, keepdim=True))
+
+
+def _softmax_backward(grad: Tensor, y: Tensor, removed: Tensor, slope: Tensor | float) -> Exact:
+    grad, y = grad.double().masked_fill(removed, 0), y.double()
+    value = slope * y * (grad - (y * grad).sum(-1, keepdim=True))
+    terms = (slope * y).abs() * (grad.abs() + (y * grad).abs().sum(-1, keepdim=True))
+    return Exact(value.masked_fill(removed, 0), terms)
 
 
 def causal_softmax_backward(grad: Tensor, y: Tensor, scale: float = 1.0) -> Exact:
-    """Starts from the output `y` as it was returned."""
-    hidden = ~visible_columns(y)
-    grad, y = grad.double().masked_fill(hidden, 0), y.double()
-    value = scale * y * (grad - (y * grad).sum(-1, keepdim=True))
-    terms = abs(scale) * y * (grad.abs() + (y * grad).abs().sum(-1, keepdim=True))
-    return Exact(value.masked_fill(hidden, 0), terms)
+    """Starts from the output `y` as it was returned, as those below do."""
+    return _softmax_backward(grad, y, ~visible_columns(y), scale)
+
+
+def masked_softmax_backward(
+    grad: Tensor, y: Tensor, x: Tensor, scale: float = 1.0, softcap: float | None = None
+) -> Exact:
+    """The gradient of `x`, for either softmax with options."""
+    slope = scale if softcap is None else scale / torch.cosh(x.double() * scale / softcap) ** 2
+    return _softmax_backward(grad, y, y == 0, slope)
+
+
+def mask_gradient(grad: Tensor, y: Tensor, mask: Tensor) -> Exact:
+    whole = _softmax_backward(grad, y, y == 0, 1.0)
+    return Exact(whole.value.sum_to_size(mask.shape), torch.as_tensor(whole.terms).sum_to_size(mask.shape))
+
+
+def sinks_gradient(grad: Tensor, y: Tensor) -> Exact:
+    def per_head(rows: Tensor) -> Tensor:
+        return rows.sum(-1).sum_to_size(y.shape[-3])
+
+    products, mass = (y.double() * grad.double()).masked_fill(y == 0, 0), y.double().sum(-1)
+    return Exact(per_head((mass - 1) * products.sum(-1)), per_head((mass + 1) * products.abs().sum(-1)))
 
 
 def rope(

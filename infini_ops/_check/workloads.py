@@ -2,7 +2,9 @@
 
 import abc
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -47,46 +49,51 @@ class SwiGLU(Workload):
     tokens: int
     width: int
 
+    operator: ClassVar[str] = "swiglu"
+    activation: ClassVar[Callable[[Tensor], Tensor]] = F.silu
+
+    @property
+    def is_packed(self) -> bool:
+        return self.operator.endswith("_and_mul")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tokens, 2 * self.width if self.is_packed else self.width
+
     @property
     def name(self) -> str:
-        return f"swiglu {self.tokens}x{self.width}"
+        return f"{self.operator} {self.shape[0]}x{self.shape[1]}"
 
     @property
     def elements_moved(self) -> int:
         return 3 * self.tokens * self.width
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
-        return tuple(_random(self.tokens, self.width, dtype=dtype, device=device) for _ in range(2))
+        return tuple(
+            _random(*self.shape, dtype=dtype, device=device) for _ in range(1 if self.is_packed else 2)
+        )
 
     def ours(self, *inputs: Tensor) -> Tensors:
-        return (infini_ops.swiglu(*inputs),)
+        return (getattr(infini_ops, self.operator)(*inputs),)
 
     def eager(self, *inputs: Tensor) -> Tensors:
-        up, gate = inputs
-        return (F.silu(gate) * up,)
+        up, gate = exact.up_and_gate(*inputs) if self.is_packed else inputs
+        return (type(self).activation(gate) * up,)
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
-        return (exact.swiglu(*inputs),)
+        return (getattr(exact, self.operator)(*inputs),)
 
 
-@dataclass(frozen=True)
 class PackedSwiGLU(SwiGLU):
-    @property
-    def name(self) -> str:
-        return f"silu_and_mul {self.tokens}x{2 * self.width}"
+    operator = "silu_and_mul"
 
-    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
-        return (_random(self.tokens, 2 * self.width, dtype=dtype, device=device),)
 
-    def ours(self, *inputs: Tensor) -> Tensors:
-        return (infini_ops.silu_and_mul(*inputs),)
+class GeGLU(SwiGLU):
+    operator, activation = "geglu", F.gelu
 
-    def eager(self, *inputs: Tensor) -> Tensors:
-        gate, up = inputs[0].chunk(2, dim=-1)
-        return super().eager(up, gate)
 
-    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
-        return (exact.silu_and_mul(*inputs),)
+class PackedGeGLU(GeGLU):
+    operator = "gelu_and_mul"
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,49 @@ class CausalSoftmax(Workload):
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         return (exact.causal_softmax(inputs[0]),)
+
+
+@dataclass(frozen=True)
+class MaskedSoftmax(Workload):
+    """With the additive mask that transformers makes: causal, and the same for all heads."""
+
+    batch: int
+    heads: int
+    seq: int
+    softcap: float | None = None
+    has_sinks: bool = False
+
+    @property
+    def name(self) -> str:
+        options = " softcap" * (self.softcap is not None) + " sinks" * self.has_sinks
+        return f"masked_softmax {self.batch}x{self.heads}x{self.seq}x{self.seq}{options}"
+
+    @property
+    def elements_moved(self) -> int:
+        return self.batch * (2 * self.heads + 1) * self.seq**2
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x = _random(self.batch, self.heads, self.seq, self.seq, dtype=dtype, device=device)
+        mask = torch.full_like(x[:, :1], torch.finfo(dtype).min).triu(1)
+        return x, mask, _random(self.heads, dtype=dtype, device=device)
+
+    def options(self, sinks: Tensor) -> dict[str, Any]:
+        return {"softcap": self.softcap, "sinks": sinks if self.has_sinks else None}
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        x, mask, sinks = inputs
+        return (infini_ops.masked_softmax(x, mask, **self.options(sinks)),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        x, mask, sinks = inputs
+        z = (x if self.softcap is None else torch.tanh(x / self.softcap) * self.softcap) + mask
+        if self.has_sinks:
+            z = torch.cat([z, sinks[:, None, None].expand(*z.shape[:-1], 1)], dim=-1)
+        return (z.softmax(-1)[..., : self.seq],)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        x, mask, sinks = inputs
+        return (exact.masked_softmax(x, mask, **self.options(sinks)),)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Labelling:
 
     outputs: Sequence[Labels]
     inputs: Sequence[Labels]
-    # These follow the inputs' placements. One that is a plain tensor counts as replicated.
+    # These follow the inputs' placements. One that is a plain tensor counts as replicated. A scalar between
+    # them has no labels.
     side_inputs: Sequence[Labels] = ()
 
 
@@ -115,9 +116,9 @@ class _ShardedCall:
         labels = [*self.labelling.inputs, *self.labelling.side_inputs]
         return [*map(self._local, self.arguments, labels), *self.arguments[len(labels) :]]
 
-    def _local(self, value: Tensor | None, labels: Labels) -> Tensor | None:
+    def _local(self, value: Any, labels: Labels) -> Any:
         wanted, everywhere = self._placements(labels), (Replicate(),) * self.mesh.ndim
-        if value is None or (wanted == everywhere and not isinstance(value, DTensor)):
+        if not isinstance(value, Tensor) or (wanted == everywhere and not isinstance(value, DTensor)):
             return value
         spread = value if isinstance(value, DTensor) else DTensor.from_local(value, self.mesh, everywhere)
         if spread.placements != wanted:

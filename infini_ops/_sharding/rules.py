@@ -7,14 +7,43 @@ from torch import Tensor
 
 from .._native import ops
 from .dispatch import Labelling, register, register_replicated
-from .plan import WHOLE, Heads
+from .plan import WHOLE, Heads, Labels
+
+
+def leading(x: Tensor, whole_dims: int) -> Labels:
+    return [*range(x.dim() - whole_dims), *[WHOLE] * whole_dims]
 
 
 def rowwise(*arguments: Any, whole_dims: int, outputs: int = 1) -> Labelling:
     """For tensors of one rank, of which any dimension but the last `whole_dims` may be split."""
     tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-    labels = [*range(tensors[0].dim() - whole_dims), *[WHOLE] * whole_dims]
+    labels = leading(tensors[0], whole_dims)
     return Labelling([labels] * outputs, [labels] * len(tensors))
+
+
+def scores(x: Tensor, is_causal: bool) -> Labels:
+    """A row finds its diagonal from its index, so rows are split only where there is none."""
+    return leading(x, 2 if is_causal else 1)
+
+
+def broadcast(mask: Tensor | None, labels: Labels) -> Labels:
+    shape = () if mask is None else mask.shape
+    return [WHOLE if size == 1 else labels[dim - len(shape)] for dim, size in enumerate(shape)]
+
+
+def causal_softmax(x: Tensor, _scale: float = 1.0, mask: Tensor | None = None, *_rest: Any) -> Labelling:
+    labels = scores(x, is_causal=True)
+    return Labelling([labels], [labels], [(), broadcast(mask, labels), (), (), labels[-3:-2]])
+
+
+def masked_softmax(x: Tensor, mask: Tensor | None, *_rest: Any) -> Labelling:
+    labels = scores(x, is_causal=False)
+    return Labelling([labels], [labels], [broadcast(mask, labels), (), (), labels[-3:-2]])
+
+
+def masked_softmax_backward(_grad: Tensor, y: Tensor, _x: Any, is_causal: bool, *_rest: Any) -> Labelling:
+    labels = scores(y, is_causal)
+    return Labelling([labels, labels[:-1]], [labels, labels], [labels])
 
 
 def rope(*arguments: Any, names: str) -> Labelling:
@@ -32,17 +61,16 @@ def rope(*arguments: Any, names: str) -> Labelling:
     return Labelling(heads, heads, [positions, table, table])
 
 
-for _name, _rule in {
-    "rope": functools.partial(rope, names="x"),
-    "_rope_backward": functools.partial(rope, names="x"),
-    "rope_qk": functools.partial(rope, names="qk"),
-    "_rope_qk_backward": functools.partial(rope, names="qk"),
-    "causal_softmax": functools.partial(rowwise, whole_dims=2),
-    "_causal_softmax_backward": functools.partial(rowwise, whole_dims=2),
-    "swiglu": functools.partial(rowwise, whole_dims=0),
-    "_swiglu_backward": functools.partial(rowwise, whole_dims=0, outputs=2),
-    "silu_and_mul": functools.partial(rowwise, whole_dims=1),
-    "_silu_and_mul_backward": functools.partial(rowwise, whole_dims=1),
-}.items():
-    register(_name, _rule)
+for _name, _heads in [("rope", "x"), ("rope_qk", "qk")]:
+    register(_name, functools.partial(rope, names=_heads))
+    register(f"_{_name}_backward", functools.partial(rope, names=_heads))
+register("causal_softmax", causal_softmax)
+register("_causal_softmax_backward", functools.partial(rowwise, whole_dims=2))
+register("masked_softmax", masked_softmax)
+register("_masked_softmax_backward", masked_softmax_backward)
+for _separate, _packed in [("swiglu", "silu_and_mul"), ("geglu", "gelu_and_mul")]:
+    register(_separate, functools.partial(rowwise, whole_dims=0))
+    register(f"_{_separate}_backward", functools.partial(rowwise, whole_dims=0, outputs=2))
+    register(_packed, functools.partial(rowwise, whole_dims=1))
+    register(f"_{_packed}_backward", functools.partial(rowwise, whole_dims=1))
 register_replicated(ops._checked_positions.default)

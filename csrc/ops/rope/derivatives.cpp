@@ -56,9 +56,7 @@ struct RopeNode : Node<RopeNode> {
     const RopeAngles& angles = call->angles;
     const RopeResults results = dispatch_rope(call->turns_back, inputs, angles);
     context->save_for_backward({angles.pos_ids.value_or(Tensor()), angles.sin, angles.cos});
-    context->saved_data["turns_back"] = call->turns_back;
-    context->saved_data["algo"] = angles.algo;
-    context->saved_data["rotary_dim"] = angles.rotary_dim;
+    save_options(context, call->turns_back, angles.algo, angles.rotary_dim);
     context->set_materialize_grads(false);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].requires_grad()) context->mark_non_differentiable({results[i]});
@@ -68,14 +66,13 @@ struct RopeNode : Node<RopeNode> {
 
   static Gradients backward(AutogradContext* context, Gradients grads) {
     const auto saved = context->get_saved_variables();
-    auto& options = context->saved_data;
-    const RopeAngles angles{saved[0].defined() ? std::optional(saved[0]) : std::nullopt, saved[1], saved[2],
-                            options["algo"].toInt(), options["rotary_dim"].toOptional<int64_t>()};
+    const auto [turns_back, algo, rotary_dim] = saved_options<bool, int64_t, std::optional<int64_t>>(context);
+    const RopeAngles angles{if_defined(saved[0]), saved[1], saved[2], algo, rotary_dim};
 
     RopeResults arrived;
     std::copy_if(grads.begin(), grads.end(), std::back_inserter(arrived), std::mem_fn(&Tensor::defined));
     if (!arrived.empty()) {
-      const RopeResults turned = dispatch_rope(!options["turns_back"].toBool(), arrived, angles);
+      const RopeResults turned = dispatch_rope(!turns_back, arrived, angles);
       const Tensor* next = turned.begin();
       for (Tensor& grad : grads) {
         if (grad.defined()) grad = *next++;

@@ -57,11 +57,8 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
     RopeResults inputs{heads...};
     if (kIsPair) std::tie(inputs[0], inputs[1]) = promoted(inputs[0], inputs[1]);
     // Tables that passed through an autocast operator are narrow, whatever the heads are.
-    const bool tables_fit = sin.dtype() == inputs[0].dtype() && cos.dtype() == sin.dtype();
-    const auto usable = [&](const Tensor& table) {
-      return tables_fit || !at::isReducedFloatingType(table.scalar_type()) ? table : table.to(at::kFloat);
-    };
-    return result(dispatch_rope(kBack, inputs, {pos_ids, usable(sin), usable(cos), algo, rotary_dim}));
+    const auto [same_sin, same_cos] = promoted(usable_beside(sin, inputs[0]), usable_beside(cos, inputs[0]));
+    return result(dispatch_rope(kBack, inputs, {pos_ids, same_sin, same_cos, algo, rotary_dim}));
   }
 };
 

@@ -4,76 +4,129 @@
 namespace infini {
 namespace {
 
-template <class T>
-void softmax_row(const Logits<Acc<T>> logits, cpu::Run<T> y, cpu::Run<T> x, int64_t visible) {
+// logits_of(start, count) gives the logits of the visible columns. A sink of -inf is none.
+template <class T, class LogitsOf>
+void normalise_row(const Logits<Acc<T>> logits, cpu::Run<T> y, int64_t length, Acc<T> sink,
+                   LogitsOf logits_of) {
   using A = Acc<T>;
   using V = cpu::Vector<T>;
   const auto logits_at = [&](int64_t start, int64_t count) {
-    const V values = logits.logit(x.load(start, count));
+    const V values = logits_of(start, count);
     return count == V::size() ? values : V::set(V(Logits<A>::kHidden), values, count);
+  };
+
+  // Logits, and then weights, wait on the stack for the next pass. Those of a longer row are computed again.
+  constexpr int64_t kKept = 65536 / sizeof(A);
+  A kept[kKept];
+  const auto keep = [&](int64_t start, V values) {
+    if (start < kKept) values.store(kept + start);
+    return values;
   };
 
   // A NaN may get lost in the maximum; it still reaches the sum.
   const auto larger = [](V a, V b) { return at::vec::clamp_min(a, b); };
   V maxima(Logits<A>::kLowest);
-  cpu::for_each_vector<V>(
-      visible, [&](int64_t start, int64_t count) { maxima = larger(logits_at(start, count), maxima); });
-  const V max(at::vec::vec_reduce_all<A>(larger, maxima));
+  cpu::for_each_vector<V>(length, [&](int64_t start, int64_t count) {
+    maxima = larger(keep(start, logits_at(start, count)), maxima);
+  });
+  const A max = at::vec::vec_reduce_all<A>(larger, maxima);
   const auto weights_at = [&](int64_t start, int64_t count) {
-    return logits.weight(logits_at(start, count), max);
+    return logits.weight(start < kKept ? V::loadu(kept + start) : logits_at(start, count), V(max));
   };
 
-  // Weights wait on the stack for their sum. Those of a longer row are computed again.
-  constexpr int64_t kKept = 65536 / sizeof(A);
-  A kept[kKept];
-  const double sum = cpu::sum_vectors<V>(visible, [&](int64_t start, int64_t count) {
-    const V weights = weights_at(start, count);
-    if (start < kKept) weights.store(kept + start);
-    return weights;
-  });
+  double sum = cpu::sum_vectors<V>(
+      length, [&](int64_t start, int64_t count) { return keep(start, weights_at(start, count)); });
+  if (sum != 0 && sink != Logits<A>::kHidden) sum += std::exp2(double{logits.log2_sink_weight(sink, max)});
 
   const V normaliser(sum == 0 ? 0 : 1 / sum);
-  cpu::for_each_vector<V>(visible, [&](int64_t start, int64_t count) {
+  cpu::for_each_vector<V>(length, [&](int64_t start, int64_t count) {
     y.store(start, count, (start < kKept ? V::loadu(kept + start) : weights_at(start, count)) * normaliser);
   });
 }
 
-template <class T>
-void softmax_backward_row(Acc<T> scale, cpu::Run<T> grad_x, cpu::Run<T> grad, cpu::Run<T> y,
-                          int64_t visible) {
+template <class T, class Row>
+void run_row(const SoftmaxParams<false>&, const Logits<Acc<T>> logits, const Row& row) {
+  const cpu::Run<T> x = row.operands[1];
+  normalise_row(logits, row.operands[0], row.length, Logits<Acc<T>>::kHidden,
+                [&](int64_t start, int64_t count) { return logits.logit(x.load(start, count)); });
+}
+
+template <class T, class Row>
+void run_row(const SoftmaxParams<true>& params, const Logits<Acc<T>> logits, const Row& row) {
+  using A = Acc<T>;
   using V = cpu::Vector<T>;
-  const V mean(cpu::sum_vectors<V>(
-      visible, [&](int64_t start, int64_t count) { return y.load(start, count) * grad.load(start, count); }));
-  cpu::for_each_vector<V>(visible, [&](int64_t start, int64_t count) {
+  A sink = Logits<A>::kHidden;
+  params.sinks.visit_floats<T>([&](const auto* all) { sink = all[row.offsets[params.kSink]]; });
+
+  const auto load_mask = [&](const auto* all, int64_t start, int64_t count) {
+    const cpu::Run<std::remove_pointer_t<decltype(all)>, A> mask{all + row.offsets[params.kMask],
+                                                                 params.mask_column_stride};
+    return mask.load(row.first_column + start, count);
+  };
+  normalise_row(logits, row.operands[0], row.length, sink, [&](int64_t start, int64_t count) {
+    V bias(0);
+    if (params.mask.type == Side::Type::kBool)
+      bias = logits.bias_of_bool(load_mask(static_cast<const uint8_t*>(params.mask.data), start, count));
+    params.mask.visit_floats<T>([&](const auto* all) { bias = load_mask(all, start, count); });
+    const V x = row.operands[1].load(start, count);
+    return logits.logit(logits.is_capped ? logits.capped(x) : x, bias);
+  });
+}
+
+template <class T, bool kHasOptions, bool kIsCapped, class Row>
+void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const Logits<Acc<T>> logits,
+             const Row& row) {
+  using V = cpu::Vector<T>;
+  const cpu::Run<T> grad_x = row.operands[0], grad = row.operands[1], y = row.operands[2];
+  const auto counted = [](V weights, V values) {
+    return kHasOptions ? unless_removed(weights, values) : values;
+  };
+
+  const double mean = cpu::sum_vectors<V>(row.length, [&](int64_t start, int64_t count) {
+    const V weights = y.load(start, count);
+    return counted(weights, weights * grad.load(start, count));
+  });
+  if constexpr (kHasOptions) {
+    const double mass =
+        cpu::sum_vectors<V>(row.length, [&](int64_t start, int64_t count) { return y.load(start, count); });
+    static_cast<Acc<T>*>(params.sink_grads)[row.offsets[params.kSinkGrad]] = sink_gradient(mean, mass);
+  }
+
+  const V means(mean), scale(params.scaling.scale);
+  cpu::for_each_vector<V>(row.length, [&](int64_t start, int64_t count) {
+    V slope = scale;
+    if constexpr (kIsCapped) slope = scale * logits.cap_derivative(row.operands[3].load(start, count));
+    const V weights = y.load(start, count);
     grad_x.store(start, count,
-                 softmax_gradient(grad.load(start, count), y.load(start, count), mean, V(scale)));
+                 counted(weights, softmax_gradient(grad.load(start, count), weights, means, slope)));
+  });
+}
+
+template <class Params>
+void run_rows(const Params& params) {
+  cpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    const auto logits = Logits<Acc<T>>::of(params.scaling);
+    cpu::for_each_row<T>(params.rows, [&](const auto& row) { run_row<T>(params, logits, row); });
   });
 }
 
 }  // namespace
 
-template <Isa isa>
-void run_kernel(const SoftmaxParams& params, CpuTarget<isa>) {
-  cpu::visit_dtype(params.rows.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    const auto logits = Logits<Acc<T>>::scaled_by(params.scale);
-    cpu::for_each_row<T>(params.rows, [&](const auto& runs, int64_t visible) {
-      softmax_row(logits, runs[0], runs[1], visible);
-    });
-  });
+template <bool kHasOptions, Isa isa>
+void run_kernel(const SoftmaxParams<kHasOptions>& params, CpuTarget<isa>) {
+  run_rows(params);
 }
 
-template <Isa isa>
-void run_kernel(const SoftmaxBackwardParams& params, CpuTarget<isa>) {
-  cpu::visit_dtype(params.rows.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    cpu::for_each_row<T>(params.rows, [&](const auto& runs, int64_t visible) {
-      softmax_backward_row<T>(params.scale, runs[0], runs[1], runs[2], visible);
-    });
-  });
+template <bool kHasOptions, bool kIsCapped, Isa isa>
+void run_kernel(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, CpuTarget<isa>) {
+  run_rows(params);
 }
 
-template void run_kernel(const SoftmaxParams&, cpu::ThisTarget);
-template void run_kernel(const SoftmaxBackwardParams&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxParams<false>&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxParams<true>&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxBackwardParams<false>&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxBackwardParams<true>&, cpu::ThisTarget);
+template void run_kernel(const SoftmaxBackwardParams<true, true>&, cpu::ThisTarget);
 
 }  // namespace infini

@@ -1,55 +1,102 @@
-// Causal softmax: its autograd node, and the formulas behind the other derivatives.
+// Softmax: its autograd node, and the formulas behind the other derivatives.
+#include <ATen/ops/cat.h>
+
 #include "binding/autograd.h"
 #include "binding/formula.h"
-#include "ops/softmax/op.h"
-#include "ops/softmax/params.h"
+#include "ops/softmax/call.h"
 
 namespace infini {
 namespace {
 
-Tensor hidden_columns(const Tensor& x) {
+// The columns that the diagonal and the window hide.
+Tensor hidden_columns(const Tensor& x, const SoftmaxOptions& options) {
+  // Unlike arange, these are DTensors if x is one.
+  if (!options.is_causal) return x.new_zeros({1}, x.options().dtype(at::kBool));
   const c10::SymInt seq = x.sym_size(-2), total = x.sym_size(-1);
-  // Unlike arange, this is a DTensor if x is one.
   const Tensor columns = x.new_ones_symint({total}, x.options().dtype(at::kLong)).cumsum(0);
-  return columns > columns.slice_symint(0, total - seq).unsqueeze(1);
+  const Tensor diagonal = columns.slice_symint(0, total - seq).unsqueeze(1);
+  return options.window ? (columns > diagonal).logical_or(columns <= diagonal - *options.window)
+                        : columns > diagonal;
 }
 
 }  // namespace
 
-struct CausalSoftmaxNode : Node<CausalSoftmaxNode> {
-  static Tensor forward(AutogradContext* context, const Tensor& x, double scale) {
-    Tensor y = call<CausalSoftmaxOp>(x, scale);
-    context->save_for_backward({y});
-    context->saved_data["scale"] = scale;
+Tensor softmax_formula(const SoftmaxCall& call) {
+  const Tensor& x = call.x;
+  if (TORCH_GUARD_OR_FALSE(x.sym_size(-1).sym_eq(0))) return x.clone();  // such rows have no maximum
+  using Logit = Logits<double>;
+  const Scaling scaling = call.scaling();
+  const Logit logits = Logit::of(scaling);
+  const Tensor hidden = hidden_columns(x, call.options);
+  Tensor removed = hidden;
+  if (call.mask) removed = hidden.logical_or(scaling.is_biased ? *call.mask == Logit::kHidden : ~*call.mask);
+
+  // What is removed, and rows with nothing left, are computed from zeros, so that no NaN reaches a
+  // derivative.
+  Tensor z = widened(x);
+  if (logits.is_capped) z = (z.masked_fill(removed, 0) * logits.cap_slope).tanh();
+  z = z * logits.gain;
+  if (scaling.is_biased) z = z + *call.mask;
+  z = z.masked_fill(removed, Logit::kHidden);
+  const Tensor max = z.detach().amax(-1, /*keepdim=*/true), nothing_left = max == Logit::kHidden;
+  Tensor shifted = (z - max).masked_fill(nothing_left, 0) * (logits.unit == 0 ? 1 : logits.unit);
+  if (call.sinks) {
+    const Tensor sinks = call.sinks->unsqueeze(1).unsqueeze(2) - max.to(at::kDouble) * logits.unit;
+    shifted = at::cat({shifted, sinks.masked_fill(nothing_left, 0).to(z.scalar_type())}, x.dim() - 1);
+  }
+  const Tensor y = shifted.softmax(-1).slice_symint(-1, 0, x.sym_size(-1));
+  return rounded(y.masked_fill(hidden.logical_or(nothing_left), 0), x);
+}
+
+TensorPair softmax_formula(const SoftmaxBackwardCall& call) {
+  const Tensor removed = call.is_plain ? hidden_columns(call.y, call.options) : call.y == 0;
+  const Tensor y = widened(call.y), grad = widened(call.grad).masked_fill(removed, 0);
+  const Tensor mean = (y * grad).sum(-1, /*keepdim=*/true);
+  Tensor grad_x = softmax_gradient(grad, y, mean, call.options.scale);
+  if (call.options.softcap) {
+    // tanh'(u) is 4 sigmoid(2u) sigmoid(-2u). Logits::cap_derivative has an abs, whose own derivatives fail
+    // at 0.
+    const Tensor twice =
+        widened(*call.x).masked_fill(removed, 0) * (2 * call.options.scale / *call.options.softcap);
+    grad_x = grad_x * (4 * twice.sigmoid() * (-twice).sigmoid());
+  }
+  return {rounded(grad_x.masked_fill(removed, 0), call.y),
+          call.is_plain ? Tensor() : sink_gradient(mean.squeeze(-1), y.sum(-1)).contiguous()};
+}
+
+struct SoftmaxNode : Node<SoftmaxNode> {
+  // Autograd does not look inside `call`, so its tensors come on their own too.
+  static Tensor forward(AutogradContext* context, const Tensor& x, const OptionalTensor& mask,
+                        const OptionalTensor& sinks, const SoftmaxCall* call) {
+    Tensor y = dispatch_softmax(*call);
+    const auto& [is_causal, scale, window, softcap] = call->options;
+    context->save_for_backward({y, softcap ? x : Tensor()});
+    save_options(context, call->is_plain(), mask && mask->requires_grad(), sinks && sinks->requires_grad(),
+                 is_causal, scale, window, softcap);
     return y;
   }
 
+  // Autograd sums the gradients of the mask and the sinks over where they were broadcast, and then rounds
+  // them.
   static Gradients backward(AutogradContext* context, const Gradients& grads) {
-    const double scale = context->saved_data["scale"].toDouble();
-    return {call<CausalSoftmaxBackwardOp>(grads[0], context->get_saved_variables()[0], scale), {}};
+    const auto saved = context->get_saved_variables();
+    const auto [is_plain, mask_learns, sinks_learn, is_causal, scale, window, softcap] =
+        saved_options<bool, bool, bool, bool, double, std::optional<int64_t>, std::optional<double>>(context);
+    const auto [grad_x, sink_grads] = dispatch_softmax(
+        {is_plain, grads[0], saved[0], if_defined(saved[1]), {is_causal, scale, window, softcap}});
+
+    Gradients results{grad_x, {}, sinks_learn ? sink_grads.sum(-1) : Tensor(), {}};
+    if (mask_learns) {
+      const SoftmaxOptions unscaled{is_causal, 1, window};
+      results[1] = std::get<0>(
+          dispatch_softmax({/*is_plain=*/false, widened(grads[0]), widened(saved[0]), {}, unscaled}));
+    }
+    return results;
   }
 };
 
-Tensor CausalSoftmaxOp::record(const Tensor& x, double scale) { return CausalSoftmaxNode::apply(x, scale); }
-
-Tensor CausalSoftmaxOp::formula(const Tensor& x, double scale) {
-  if (TORCH_GUARD_OR_FALSE(x.sym_size(-1).sym_eq(0))) return x.clone();  // such rows have no maximum
-  using Logit = Logits<double>;
-  const Logit logits = Logit::scaled_by(scale);
-  const Tensor hidden = hidden_columns(x);
-  const Tensor z = (widened(x) * logits.sign).masked_fill(hidden, Logit::kHidden);
-
-  // Rows with nothing left are computed from zeros, so that no NaN reaches a derivative.
-  const Tensor max = z.detach().amax(-1, /*keepdim=*/true), nothing_left = max == Logit::kHidden;
-  const Tensor shifted = (z - max).masked_fill(nothing_left, 0) * (scale == 0 ? 1 : std::abs(scale));
-  return rounded(shifted.softmax(-1).masked_fill(hidden.logical_or(nothing_left), 0), x);
-}
-
-Tensor CausalSoftmaxBackwardOp::formula(const Tensor& grad, const Tensor& y, double scale) {
-  const Tensor hidden = hidden_columns(y), weights = widened(y),
-               visible_grad = widened(grad).masked_fill(hidden, 0);
-  const Tensor mean = (weights * visible_grad).sum(-1, /*keepdim=*/true);
-  return rounded(softmax_gradient(visible_grad, weights, mean, scale).masked_fill(hidden, 0), y);
+Tensor record_softmax(const SoftmaxCall& call) {
+  return SoftmaxNode::apply(call.x, call.mask, call.sinks, &call);
 }
 
 }  // namespace infini

@@ -7,13 +7,20 @@ namespace {
 
 // A row program (see gpu/row_kernel.h). Each thread takes exponentials against its own maximum, without
 // waiting for the team's, and one factor for each thread puts that right when the row is written.
-template <class A>
+template <class T, bool kHasOptions>
 struct Softmax {
-  static constexpr int kInputs = 1;
-  template <class T>
+  using A = Acc<T>;
+  using Params = SoftmaxParams<kHasOptions>;
+  using Element = T;
+  using Rows = typename Params::Rows;
+  static constexpr bool kHasWindow = kHasOptions;
+  static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = sizeof(A);
 
   Logits<A> logits;
+  Side mask;
+  int64_t mask_column_stride;
+  Side sinks;
 
   struct Summary {
     A max;
@@ -35,33 +42,63 @@ struct Softmax {
     return {max, over_threads(sum_against(max, own), A(0), gpu::Add{})};
   }
 
-  template <class T, int kWidth, int kPacks>
-  struct Tile {
-    using Share = gpu::Share<T, kWidth, kPacks, 2>;
+  __device__ __forceinline__ void finish(Summary& summary, Offsets<Rows::kOffsets> row, bool) const {
+    if constexpr (kHasOptions) {
+      sinks.visit_floats<T>([&](const auto* all) {
+        const A sink = gpu::load_one(all + row[Params::kSink]);
+        if (summary.sum != 0) summary.sum += Math<A>::exp2(logits.log2_sink_weight(sink, summary.max));
+      });
+    }
+  }
 
-    Array<A, kWidth> values[kPacks];
+  template <class Share>
+  __device__ __forceinline__ void load_biases(typename Share::Values (&biases)[Share::kPacks],
+                                              const Share& share) const {
+    const int64_t row = share.row[Params::kMask];
+    if (mask.type == Side::Type::kAbsent) {
+      share.for_each_visible([&](int p) { biases[p] = {}; });
+    } else if (mask.type == Side::Type::kBool) {
+      share.load_side(biases, static_cast<const gpu::Bool*>(mask.data) + row, mask_column_stride,
+                      [](A keeps) { return Logits<A>::bias_of_bool(keeps); });
+    } else {
+      mask.visit_floats<T>([&](const auto* all) {
+        share.load_side(biases, all + row, mask_column_stride, [](A bias) { return bias; });
+      });
+    }
+  }
+
+  template <class Share>
+  struct Tile {
+    typename Share::Values values[Share::kPacks];
     Summary summary;
 
     Tile() = default;
 
     __device__ __forceinline__ Tile(const Softmax& softmax, const Share& share) {
+      const Logits<A>& logits = softmax.logits;
       const auto x = share.load(0);
       A max = Logits<A>::kLowest;
+      const auto keep_logits = [&](auto logit) {
+        share.for_each_visible([&](int p) {
+          values[p] =
+              share.gather(p, Logits<A>::kHidden, [&](int i) { return logit(x[p][i], values[p][i]); });
 #pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if (share.visible_in(p) <= 0) break;
-        values[p] = share.gather(p, Logits<A>::kHidden, [&](int i) { return softmax.logits.logit(x[p][i]); });
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) max = fmax(max, values[p][i]);
+          for (int i = 0; i < Share::kWidth; ++i) max = fmax(max, values[p][i]);
+        });
+      };
+      if constexpr (kHasOptions) {
+        softmax.load_biases(values, share);
+        logits.is_capped ? keep_logits([&](A x, A bias) { return logits.logit(logits.capped(x), bias); })
+                         : keep_logits([&](A x, A bias) { return logits.logit(x, bias); });
+      } else {
+        keep_logits([&](A x, const A&) { return logits.logit(x); });
       }
 
       A sum = 0;
+      share.for_each_visible([&](int p) {
 #pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if (share.visible_in(p) <= 0) break;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) sum += values[p][i] = softmax.logits.weight(values[p][i], max);
-      }
+        for (int i = 0; i < Share::kWidth; ++i) sum += values[p][i] = logits.weight(values[p][i], max);
+      });
       summary = {max, sum};
     }
 
@@ -73,65 +110,19 @@ struct Softmax {
   };
 };
 
-template <class A>
-struct SoftmaxBackward {
-  static constexpr int kInputs = 2;
-  template <class T>
-  static constexpr int kBytesKept = 2 * sizeof(T);
-
-  A scale;
-
-  using Summary = A;  // the sum of y * grad
-
-  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
-
-  template <class Reduction>
-  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
-    return over_threads(own, A(0), gpu::Add{});
-  }
-
-  template <class T, int kWidth, int kPacks>
-  struct Tile {
-    using Share = gpu::Share<T, kWidth, kPacks, 3>;
-
-    Array<gpu::Pack<T, kWidth>, kPacks> grad, y;
-    A summary;
-
-    Tile() = default;
-
-    __device__ __forceinline__ Tile(const SoftmaxBackward&, const Share& share)
-        : grad(share.load(0)), y(share.load(1)), summary(0) {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if (share.visible_in(p) <= 0) break;
-        const auto products = share.gather(p, 0, [&](int i) { return y[p][i] * grad[p][i]; });
-        A of_pack = 0;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) of_pack += products[i];
-        summary += of_pack;
-      }
-    }
-
-    __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share, A mean) const {
-      share.store([&](int p, int i) { return softmax_gradient(grad[p][i], y[p][i], mean, backward.scale); });
-    }
-  };
-};
-
 }  // namespace
 
-void run_kernel(const SoftmaxParams& params, GpuTarget target) {
+template <bool kHasOptions>
+void run_kernel(const SoftmaxParams<kHasOptions>& params, GpuTarget target) {
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    gpu::run_rows<T>(Softmax<Acc<T>>{Logits<Acc<T>>::scaled_by(params.scale)}, params.rows, target);
+    const Softmax<T, kHasOptions> program{Logits<Acc<T>>::of(params.scaling), params.mask,
+                                          params.mask_column_stride, params.sinks};
+    gpu::run_rows(program, params.rows, target);
   });
 }
 
-void run_kernel(const SoftmaxBackwardParams& params, GpuTarget target) {
-  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    gpu::run_rows<T>(SoftmaxBackward<Acc<T>>{static_cast<Acc<T>>(params.scale)}, params.rows, target);
-  });
-}
+template void run_kernel(const SoftmaxParams<false>&, GpuTarget);
+template void run_kernel(const SoftmaxParams<true>&, GpuTarget);
 
 }  // namespace infini

@@ -1,70 +1,107 @@
-// Causal softmax: schemas, validation, and the way to the kernels.
-#include "ops/softmax/op.h"
-
-#include "binding/checks.h"
+// The softmax operators and their schemas.
 #include "binding/define.h"
-#include "binding/device.h"
-#include "binding/tensors.h"
-#include "ops/softmax/params.h"
+#include "ops/softmax/call.h"
 
 namespace infini {
 namespace {
 
-// Row i sees total - seq + i + 1 columns.
-template <int N>
-Rows<N> causal_rows(const Operands<N>& operands) {
-  const at::Tensor& out = *operands.tensors[0];
-  const int64_t seq = out.size(-2), total = out.size(-1);
-  Rows<N> rows{dtype_of(out), total, operands.data(1), {}, operands.template layout<N + 1>(out.dim() - 1)};
-  for (int k = 0; k < N; ++k) rows.column_strides[k] = operands.tensors[k]->stride(-1);
-  rows.layout.origin[Rows<N>::kVisible] = total - seq + 1;
-  rows.layout.dims[0].strides[Rows<N>::kVisible] = 1;
-  rows.layout.simplify();
-  return rows;
-}
+using Window = std::optional<int64_t>;
+using Softcap = std::optional<double>;
 
-// The first argument has the scores' shape, and the others must be like it.
-void check_rows(const Checks& check, const Arguments& arguments, double scale) {
-  if (!std::isfinite(scale)) fail(check.op, Status::kBadParam, "scale must be finite, got ", scale);
-  check.same_device(arguments);
-  check.same_floating_dtype(arguments);
-  const auto& [name, scores] = arguments.front();
-  if (scores.dim() < 2 || !holds(scores.sym_size(-2).sym_le(scores.sym_size(-1)))) {
-    fail(check.op, Status::kBadTensorShape, name, " must be [..., seq, total] with seq <= total, got ",
-         scores.sym_sizes());
+// Op::describe puts the arguments into a call.
+template <class Op, class Result, class... Args>
+struct Described : Signature<Result, Args...> {
+  static OutputSpecs check(at::TensorList outs, Args... args) {
+    return check_softmax(outs, Op::describe(args...));
   }
-  for (const Argument& argument : arguments) check.same_shape(argument, arguments.front());
-}
+
+  static void run(at::TensorList outs, Args... args) { run_softmax(outs, Op::describe(args...)); }
+
+  static auto formula(Args... args) { return softmax_formula(Op::describe(args...)); }
+};
+
+template <class Op, class... Args>
+struct Forward : Described<Op, Tensor, Args...> {
+  static Tensor record(Args... args) { return record_softmax(Op::describe(args...)); }
+
+  static Tensor autocast(Args... args) {
+    const SoftmaxCall call = Op::describe(args...);
+    const auto usable = [&](const OptionalTensor& side) {
+      return side ? usable_beside(*side, call.x) : side;
+    };
+    return dispatch_softmax({call.op, call.x, usable(call.mask), usable(call.sinks), call.options});
+  }
+};
+
+struct Causal
+    : Forward<Causal, const Tensor&, double, const OptionalTensor&, Window, Softcap, const OptionalTensor&> {
+  static constexpr const char* kName = "causal_softmax";
+  static constexpr const char* kArguments =
+      "Tensor x, float scale=1.0, Tensor? mask=None, int? window=None, float? softcap=None, Tensor? "
+      "sinks=None";
+
+  static SoftmaxCall describe(const Tensor& x, double scale, const OptionalTensor& mask, Window window,
+                              Softcap softcap, const OptionalTensor& sinks) {
+    return {kName, x, mask, sinks, {/*is_causal=*/true, scale, window, softcap}};
+  }
+};
+
+struct Masked
+    : Forward<Masked, const Tensor&, const OptionalTensor&, double, Softcap, const OptionalTensor&> {
+  static constexpr const char* kName = "masked_softmax";
+  static constexpr const char* kArguments =
+      "Tensor x, Tensor? mask, float scale=1.0, float? softcap=None, Tensor? sinks=None";
+
+  static SoftmaxCall describe(const Tensor& x, const OptionalTensor& mask, double scale, Softcap softcap,
+                              const OptionalTensor& sinks) {
+    return {kName, x, mask, sinks, {/*is_causal=*/false, scale, std::nullopt, softcap}};
+  }
+};
+
+struct PlainBackward : Described<PlainBackward, Tensor, const Tensor&, const Tensor&, double> {
+  static constexpr const char* kName = "_causal_softmax_backward";
+  static constexpr const char* kArguments = "Tensor grad, Tensor y, float scale";
+
+  static SoftmaxBackwardCall describe(const Tensor& grad, const Tensor& y, double scale) {
+    return {/*is_plain=*/true, grad, y, std::nullopt, {/*is_causal=*/true, scale}, kName};
+  }
+
+  static Tensor formula(const Tensor& grad, const Tensor& y, double scale) {
+    return std::get<0>(Described::formula(grad, y, scale));
+  }
+};
+
+struct GeneralBackward : Described<GeneralBackward, TensorPair, const Tensor&, const Tensor&,
+                                   const OptionalTensor&, bool, double, Window, Softcap> {
+  static constexpr const char* kName = "_masked_softmax_backward";
+  static constexpr const char* kArguments =
+      "Tensor grad, Tensor y, Tensor? x, bool is_causal, float scale, int? window, float? softcap";
+
+  static SoftmaxBackwardCall describe(const Tensor& grad, const Tensor& y, const OptionalTensor& x,
+                                      bool is_causal, double scale, Window window, Softcap softcap) {
+    return {/*is_plain=*/false, grad, y, x, {is_causal, scale, window, softcap}, kName};
+  }
+};
 
 }  // namespace
 
-OutputSpecs CausalSoftmaxOp::check(at::TensorList outs, const Tensor& x, double scale) {
-  const Checks check{kName};
-  const Arguments inputs{{"x", x}}, named_outs = name_outs(outs, {"out"});
-  check_rows(check, joined(inputs, named_outs), scale);
-  for (const Argument& out : named_outs) check.writable(out, inputs);
-  return {x};
+Tensor dispatch_softmax(const SoftmaxCall& c) {
+  const auto& [is_causal, scale, window, softcap] = c.options;
+  return is_causal ? call<Causal>(c.x, scale, c.mask, window, softcap, c.sinks)
+                   : call<Masked>(c.x, c.mask, scale, softcap, c.sinks);
 }
 
-void CausalSoftmaxOp::run(at::TensorList outs, const Tensor& x, double scale) {
-  if (x.numel() == 0) return;
-  run_on(kName, x.device(), SoftmaxParams{causal_rows<2>({{&outs[0], &x}}), scale});
-}
-
-OutputSpecs CausalSoftmaxBackwardOp::check(at::TensorList, const Tensor& grad, const Tensor& y,
-                                           double scale) {
-  check_rows({kName}, {{"y", y}, {"grad", grad}}, scale);
-  return {y};
-}
-
-void CausalSoftmaxBackwardOp::run(at::TensorList outs, const Tensor& grad, const Tensor& y, double scale) {
-  if (y.numel() == 0) return;
-  run_on(kName, y.device(), SoftmaxBackwardParams{causal_rows<3>({{&outs[0], &grad, &y}}), scale});
+TensorPair dispatch_softmax(const SoftmaxBackwardCall& c) {
+  const auto& [is_causal, scale, window, softcap] = c.options;
+  if (c.is_plain) return {call<PlainBackward>(c.grad, c.y, scale), Tensor()};
+  return call<GeneralBackward>(c.grad, c.y, c.x, is_causal, scale, window, softcap);
 }
 
 TORCH_LIBRARY_FRAGMENT(infini, library) {
-  define_operator<CausalSoftmaxOp>(library, "Tensor x, float scale=1.0", {"out"});
-  define_operator<CausalSoftmaxBackwardOp>(library, "Tensor grad, Tensor y, float scale");
+  define_operator<Causal>(library, Causal::kArguments, {"out"});
+  define_operator<Masked>(library, Masked::kArguments, {"out"});
+  define_operator<PlainBackward>(library, PlainBackward::kArguments);
+  define_operator<GeneralBackward>(library, GeneralBackward::kArguments);
 }
 
 }  // namespace infini

@@ -1,0 +1,61 @@
+// A call of either softmax, or of their backward passes, and what can be done with one.
+#pragma once
+
+#include <optional>
+
+#include "binding/operator.h"
+#include "ops/softmax/arithmetic.h"
+
+namespace infini {
+
+using OptionalTensor = std::optional<Tensor>;
+
+struct SoftmaxOptions {
+  bool is_causal;
+  double scale;
+  std::optional<int64_t> window{};
+  std::optional<double> softcap{};
+};
+
+struct SoftmaxCall {
+  const char* op;
+  const Tensor& x;
+  const OptionalTensor& mask;
+  const OptionalTensor& sinks;
+  SoftmaxOptions options;
+
+  bool is_plain() const {
+    return options.is_causal && !mask && !sinks && !options.window && !options.softcap;
+  }
+
+  Scaling scaling() const {
+    return {options.scale, options.softcap.value_or(0), mask && mask->is_floating_point()};
+  }
+};
+
+// The backward of a plain call gives x's gradient alone. The other also gives each row's part of its sink's.
+struct SoftmaxBackwardCall {
+  bool is_plain;
+  Tensor grad;
+  Tensor y;
+  OptionalTensor x;  // with a softcap
+  SoftmaxOptions options;
+  const char* op = nullptr;  // dispatch_softmax chooses it
+};
+
+OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call);
+OutputSpecs check_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
+
+void run_softmax(at::TensorList outs, const SoftmaxCall& call);
+void run_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
+
+Tensor softmax_formula(const SoftmaxCall& call);
+TensorPair softmax_formula(const SoftmaxBackwardCall& call);
+
+// These go through the dispatcher, to the operator that fits the call.
+Tensor dispatch_softmax(const SoftmaxCall& call);
+TensorPair dispatch_softmax(const SoftmaxBackwardCall& call);
+
+Tensor record_softmax(const SoftmaxCall& call);
+
+}  // namespace infini

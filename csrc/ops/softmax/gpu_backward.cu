@@ -1,0 +1,98 @@
+#include "gpu/math.h"
+#include "gpu/rows.h"
+#include "ops/softmax/params.h"
+
+namespace infini {
+namespace {
+
+// A row program (see gpu/row_kernel.h).
+template <class T, bool kHasOptions, bool kIsCapped>
+struct SoftmaxBackward {
+  using A = Acc<T>;
+  using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
+  using Element = T;
+  using Rows = typename Params::Rows;
+  static constexpr bool kHasWindow = kHasOptions;
+  static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
+  static constexpr int kBytesKept = (kIsCapped ? 4 : 2) * sizeof(T);  // a power of two
+
+  A scale;
+  Logits<A> logits;
+  A* sink_grads;
+
+  struct Summary {
+    A mean;  // the sum of y * grad
+    A mass;  // the sum of y
+  };
+
+  __device__ __forceinline__ Summary merge(Summary a, Summary b) const {
+    return {a.mean + b.mean, kHasOptions ? a.mass + b.mass : 0};
+  }
+
+  template <class Reduction>
+  __device__ __forceinline__ Summary reduce(Summary own, Reduction over_threads) const {
+    const A mean = over_threads(own.mean, A(0), gpu::Add{});
+    return {mean, kHasOptions ? over_threads(own.mass, A(0), gpu::SecondAdd{}) : 0};
+  }
+
+  __device__ __forceinline__ void finish(Summary& summary, Offsets<Rows::kOffsets> row, bool leads) const {
+    if constexpr (kHasOptions) {
+      if (leads) sink_grads[row[Params::kSinkGrad]] = sink_gradient(summary.mean, summary.mass);
+    }
+  }
+
+  static __device__ __forceinline__ A counted(A y, A value) {
+    return kHasOptions ? unless_removed(y, value) : value;
+  }
+
+  template <class Share>
+  struct Tile {
+    typename Share::Packs grad, y, x;
+    Summary summary;
+
+    Tile() = default;
+
+    __device__ __forceinline__ Tile(const SoftmaxBackward& backward, const Share& share)
+        : grad(share.load(0)), y(share.load(1)), summary{} {
+      if constexpr (kIsCapped) x = share.load(2);
+      share.for_each_visible([&](int p) {
+        const auto products =
+            share.gather(p, 0, [&](int i) { return counted(y[p][i], y[p][i] * grad[p][i]); });
+        const auto weights = share.gather(p, 0, [&](int i) { return y[p][i]; });
+        Summary of_pack{};
+#pragma unroll
+        for (int i = 0; i < Share::kWidth; ++i) of_pack = backward.merge(of_pack, {products[i], weights[i]});
+        summary = backward.merge(summary, of_pack);
+      });
+    }
+
+    __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share,
+                                          Summary row) const {
+      share.store([&](int p, int i) {
+        A scale = backward.scale;
+        if constexpr (kIsCapped) scale *= backward.logits.cap_derivative(x[p][i]);
+        return counted(y[p][i], softmax_gradient(grad[p][i], y[p][i], row.mean, scale));
+      });
+    }
+  };
+};
+
+}  // namespace
+
+template <bool kHasOptions, bool kIsCapped>
+void run_kernel(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, GpuTarget target) {
+  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    using A = Acc<T>;
+    const SoftmaxBackward<T, kHasOptions, kIsCapped> program{static_cast<A>(params.scaling.scale),
+                                                             Logits<A>::of(params.scaling),
+                                                             static_cast<A*>(params.sink_grads)};
+    gpu::run_rows(program, params.rows, target);
+  });
+}
+
+template void run_kernel(const SoftmaxBackwardParams<false>&, GpuTarget);
+template void run_kernel(const SoftmaxBackwardParams<true>&, GpuTarget);
+template void run_kernel(const SoftmaxBackwardParams<true, true>&, GpuTarget);
+
+}  // namespace infini
