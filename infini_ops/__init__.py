@@ -1,10 +1,12 @@
 """Fast, exact kernels for the memory-bound steps of a transformer layer."""
 
-from . import _lazy_sharding  # noqa: F401
+from . import _lazy_sharding, nn  # noqa: F401
 from ._descriptor import DescriptorError, Status, TensorDescriptor
 from ._gated import SwiGLUDescriptor, geglu, gelu_and_mul, silu_and_mul, swiglu
+from ._models.patching import patch, unpatch
 from ._native import __version__, build_info
 from ._rope import RoPEAlgo, RoPEDescriptor, rope, rope_qk
+from ._rope_tables import rope_tables
 from ._softmax import CausalSoftmaxDescriptor, causal_softmax, masked_softmax
 
 __all__ = [
@@ -21,8 +23,12 @@ __all__ = [
     "geglu",
     "gelu_and_mul",
     "masked_softmax",
+    "nn",
+    "patch",
     "rope",
     "rope_qk",
+    "rope_tables",
     "silu_and_mul",
     "swiglu",
+    "unpatch",
 ]

@@ -1,0 +1,1 @@
+"""The adapter for Hugging Face transformers, which it never imports: it works on what a model brings."""
