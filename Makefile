@@ -13,7 +13,7 @@ NATIVE := $(shell find csrc -type f)
 # Prints the requirements of one of pyproject.toml's extras.
 extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 
-.PHONY: run test generate benchmark lint format check-cuda install torch clean
+.PHONY: run test generate benchmark benchmark-model lint format check-cuda install torch clean
 
 run: install
 	$(PY) -m infini_ops
@@ -28,6 +28,10 @@ generate: install
 
 benchmark: install
 	$(PY) benchmarks/run.py $(ARGS)
+
+benchmark-model: install
+	$(INSTALL) --quiet $(call extra,transformers)
+	$(PY) benchmarks/models.py $(ARGS)
 
 lint: torch
 	$(INSTALL) --quiet $(call extra,lint) $(call extra,examples)

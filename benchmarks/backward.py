@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from infini_ops._check import exact
-from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Tensors
+from infini_ops._check.workloads import CausalSoftmax, MaskedSoftmax, RoPE, SwiGLU, Tensors
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class SwiGLUBackward(SwiGLU):
         return grad * F.silu(gate), torch.ops.aten.silu_backward(grad * up, gate)
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
-        return exact.swiglu_backward(*inputs)
+        grad, up, gate = inputs
+        return exact.swiglu_backward(grad, up, gate)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,37 @@ class CausalSoftmaxBackward(CausalSoftmax):
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         return (exact.causal_softmax_backward(inputs[0], inputs[1]),)
+
+
+@dataclass(frozen=True)
+class MaskedSoftmaxBackward(MaskedSoftmax):
+    @property
+    def name(self) -> str:
+        return f"{super().name} backward"
+
+    @property
+    def elements_moved(self) -> int:
+        return (3 if self.softcap is None else 4) * self.batch * self.heads * self.seq**2
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x, *sides = super().inputs(dtype, device)
+        return torch.randn_like(x), *super().ours(x, *sides), x
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (torch.ops.infini._masked_softmax_backward(*inputs, False, 1.0, None, self.softcap)[0],)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        grad, y, x = inputs
+        grad = torch.ops.aten._softmax_backward_data(grad, y, -1, y.dtype)
+        return (
+            grad
+            if self.softcap is None
+            else torch.ops.aten.tanh_backward(grad, torch.tanh(x / self.softcap)),
+        )
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        grad, y, x = inputs
+        return (exact.masked_softmax_backward(grad, y, x, softcap=self.softcap),)
 
 
 @dataclass(frozen=True)

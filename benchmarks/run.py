@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 import infini_ops
-from backward import CausalSoftmaxBackward, RoPEBackward, SwiGLUBackward
+from backward import CausalSoftmaxBackward, MaskedSoftmaxBackward, RoPEBackward, SwiGLUBackward
 from infini_ops._check import timing
-from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Workload
+from infini_ops._check.workloads import CausalSoftmax, GeGLU, MaskedSoftmax, RoPE, SwiGLU, Workload
+from options import ClampedSwiGLU, TanhGeGLU, WindowedSoftmax
 from peers import PEERS, contenders
+from report import markdown
 
 GPU_ROWS: list[Workload] = [
     *(SwiGLU(tokens, 14336) for tokens in (1, 64, 1024, 8192)),
+    *(kind(8192, 14336) for kind in (GeGLU, TanhGeGLU, ClampedSwiGLU)),
     *(RoPE(tokens, 32, 8, 128) for tokens in (1, 64, 2048, 16384)),
     RoPE(16384, 14, 2, 64),
     CausalSoftmax(8, 128, 256),
@@ -30,9 +33,16 @@ GPU_ROWS: list[Workload] = [
     CausalSoftmax(8, 8192, 8192),
     CausalSoftmax(32, 128, 32768),
     CausalSoftmax(8, 128, 131072),
+    WindowedSoftmax(8, 8192, 8192, window=1024),
+    MaskedSoftmax(4, 32, 1023),
+    MaskedSoftmax(2, 32, 2048),
+    MaskedSoftmax(2, 32, 2048, softcap=50.0),
+    MaskedSoftmax(2, 32, 2048, has_sinks=True),
     SwiGLUBackward(8192, 14336),
     RoPEBackward(16384, 32, 8, 128),
     CausalSoftmaxBackward(32, 2048, 2048),
+    MaskedSoftmaxBackward(2, 32, 2048),
+    MaskedSoftmaxBackward(2, 32, 2048, softcap=50.0),
 ]
 HOST_ROWS: list[Workload] = [SwiGLU(1, 14336), CausalSoftmax(32, 1, 128), RoPE(1, 32, 8, 128)]
 CPU_ROWS: list[Workload] = [
@@ -40,6 +50,8 @@ CPU_ROWS: list[Workload] = [
     *(RoPE(tokens, 32, 8, 128) for tokens in (1, 2048)),
     CausalSoftmax(32, 1, 4096),
     CausalSoftmax(32, 1024, 1024),
+    MaskedSoftmax(1, 32, 1024),
+    GeGLU(1024, 14336),
 ]
 
 
@@ -81,18 +93,6 @@ def measure_row(table: Table, workload: Workload, dtype: torch.dtype, peers: lis
     return row
 
 
-def markdown(table: Table, rows: dict[str, dict[str, float]]) -> str:
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [["Workload", *columns, f"ours / {table.baseline}"], ["---", *["---:"] * (len(columns) + 1)]]
-    for name, row in rows.items():
-        times = [
-            f"{row[c]:.{2 if row[c] < 10 else 1 if row[c] < 1000 else 0}f}" if c in row else ""
-            for c in columns
-        ]
-        lines.append([name, *times, f"{row['ours'] / row[table.baseline]:.2f}"])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def main() -> None:
     default_tables = ["gpu", "host"] if torch.cuda.is_available() else ["cpu"]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -116,7 +116,9 @@ def main() -> None:
             for workload in table.rows
             if re.search(options.rows, workload.name)
         }
-        print(markdown(table, results[key]), flush=True)
+        ratio = f"ours / {table.baseline}"
+        rows = {name: {ratio: row["ours"] / row[table.baseline], **row} for name, row in results[key].items()}
+        print(markdown("Workload", rows), flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 

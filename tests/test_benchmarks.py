@@ -7,14 +7,31 @@ import sys
 import pytest
 import torch
 
+import models
 import peers
 import run as benchmark
-from backward import CausalSoftmaxBackward, RoPEBackward, SwiGLUBackward
+from backward import CausalSoftmaxBackward, MaskedSoftmaxBackward, RoPEBackward, SwiGLUBackward
 from helpers import assert_accurate
-from infini_ops._check.workloads import CausalSoftmax, PackedSwiGLU, RoPE, SwiGLU
+from infini_ops._check.workloads import (
+    CausalSoftmax,
+    GeGLU,
+    MaskedSoftmax,
+    PackedGeGLU,
+    PackedSwiGLU,
+    RoPE,
+    SwiGLU,
+)
+from options import ClampedSwiGLU, TanhGeGLU, WindowedSoftmax
+from small_models import counting_our_operators, expected_counts, padded_batch, small_model
 
 WORKLOADS = [
-    *(kind(5, 24) for kind in (SwiGLU, PackedSwiGLU, SwiGLUBackward)),
+    *(
+        kind(5, 24)
+        for kind in (SwiGLU, PackedSwiGLU, SwiGLUBackward, GeGLU, PackedGeGLU, TanhGeGLU, ClampedSwiGLU)
+    ),
+    *(kind(2, 3, 5, cap) for kind in (MaskedSoftmax, MaskedSoftmaxBackward) for cap in (None, 2.0)),
+    MaskedSoftmax(2, 3, 5, has_sinks=True),
+    WindowedSoftmax(3, 5, 9, window=6),
     *(kind(3, 5, 9) for kind in (CausalSoftmax, CausalSoftmaxBackward)),
     *(kind(5, 4, 2, 16) for kind in (RoPE, RoPEBackward)),
     RoPE(5, 4, 0, 16),
@@ -49,4 +66,23 @@ def test_a_table_is_printed_and_stored(monkeypatch, capsys, tmp_path):
 
     ((name, times),) = json.loads(file.read_text())["cpu"].items()
     assert (name, list(times)) == ("swiglu 2x64", ["floor", "ours", "eager", "ours in place"])
-    assert capsys.readouterr().out.endswith(f"| {times['ours'] / times['eager']:.2f} |\n")
+    assert f"| swiglu 2x64 | {times['ours'] / times['eager']:.2f} |" in capsys.readouterr().out
+
+
+def test_a_window_counts_the_columns_that_it_reads():
+    for window in (1, 6, 20):
+        workload = WindowedSoftmax(3, 5, 9, window=window)
+        x, hidden = workload.inputs(torch.float32, torch.device("cpu"))
+        assert workload.elements_moved == x.numel() + 3 * int((~hidden).sum())
+
+
+def test_each_variant_of_the_whole_model_is_what_it_says(monkeypatch, device):
+    model, batch, variants = small_model("llama", device=device), padded_batch(device), models.variants(False)
+    for variant in variants * 2:
+        with variant.applied_to(model), counting_our_operators() as counts:
+            model(**batch)
+        assert counts == (expected_counts("llama", variant.attention) if "patched" in variant.name else {})
+
+    monkeypatch.setattr(models, "BATCH", (2, 20))
+    rows = models.compare(model, variants, rounds=1)
+    assert [len(row) for row in rows.values()] == [3 + (device == "cuda")] * len(variants)

@@ -1,0 +1,75 @@
+"""Workloads for options that the main job leaves out."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import infini_ops
+from infini_ops._check import exact
+from infini_ops._check.workloads import CausalSoftmax, GeGLU, PackedSwiGLU, Tensors
+
+
+class TanhGeGLU(GeGLU):
+    @property
+    def name(self) -> str:
+        return f"{super().name} tanh"
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (infini_ops.geglu(*inputs, approximate="tanh"),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        up, gate = inputs
+        return (F.gelu(gate, approximate="tanh") * up,)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        up, gate = inputs
+        return (exact.geglu(up, gate, "tanh"),)
+
+
+class ClampedSwiGLU(PackedSwiGLU):
+    """As in gpt-oss, which also interleaves gate and up."""
+
+    ALPHA, LIMIT = 1.702, 7.0
+
+    @property
+    def name(self) -> str:
+        return f"swiglu {self.tokens}x{self.width} clamped, interleaved"
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        (x,) = inputs
+        return (infini_ops.swiglu(x[:, 1::2], x[:, ::2], alpha=self.ALPHA, limit=self.LIMIT, up_bias=1.0),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        (x,) = inputs
+        up, gate = x[:, 1::2].clamp(-self.LIMIT, self.LIMIT), x[:, ::2].clamp(max=self.LIMIT)
+        return ((up + 1) * (gate * torch.sigmoid(gate * self.ALPHA)),)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        (x,) = inputs
+        return (exact.swiglu(x[:, 1::2], x[:, ::2], self.ALPHA, self.LIMIT, 1.0),)
+
+
+@dataclass(frozen=True)
+class WindowedSoftmax(CausalSoftmax):
+    window: int
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} window {self.window}"
+
+    @property
+    def elements_moved(self) -> int:
+        visible = sum(min(self.window, self.total - row) for row in range(self.seq))
+        return self.batch * (self.seq * self.total + visible)
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x, _ = super().inputs(dtype, device)
+        return x, ~exact.visible_columns(x, self.window)
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        return (infini_ops.causal_softmax(inputs[0], window=self.window),)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return (exact.causal_softmax(inputs[0], window=self.window),)
