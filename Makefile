@@ -2,6 +2,7 @@
 # otherwise install $(TORCH) into .venv.
 PYTHON ?= python3
 TORCH ?= torch>=2.10
+OLDEST_TRANSFORMERS := 5.17.0
 
 has = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('$(2)') and 'yes' or '')" 2>/dev/null)
 
@@ -13,7 +14,7 @@ NATIVE := $(shell find csrc -type f)
 # Prints the requirements of one of pyproject.toml's extras.
 extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 
-.PHONY: run test generate benchmark benchmark-model lint format check-cuda install torch clean
+.PHONY: run test test-transformers generate benchmark benchmark-model lint format check-cuda install torch clean
 
 run: install
 	$(PY) -m infini_ops
@@ -21,6 +22,15 @@ run: install
 test: install
 	$(INSTALL) --quiet $(call extra,test)
 	$(PY) -m pytest $(ARGS)
+
+# The plugins of the environment's packages may not load beside older ones.
+test-transformers: install build/transformers-$(OLDEST_TRANSFORMERS)
+	$(INSTALL) --quiet $(call extra,test)
+	PYTHONPATH=$(lastword $^) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PY) -m pytest $(ARGS) \
+	  tests/test_patch*.py tests/test_layers.py tests/test_rope_tables.py
+
+build/transformers-%: | torch
+	$(INSTALL) --quiet --target $@ transformers==$*
 
 generate: install
 	$(INSTALL) --quiet $(call extra,examples)
