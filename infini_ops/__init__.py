@@ -1,7 +1,8 @@
 """Fast, exact kernels for the memory-bound steps of a transformer layer."""
 
 from . import _lazy_sharding, nn  # noqa: F401
-from ._descriptor import DescriptorError, Status, TensorDescriptor
+from ._descriptor import TensorDescriptor
+from ._errors import DescriptorError, Status
 from ._gated import SwiGLUDescriptor, geglu, gelu_and_mul, silu_and_mul, swiglu
 from ._models.patching import patch, unpatch
 from ._native import __version__, build_info

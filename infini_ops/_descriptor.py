@@ -1,7 +1,6 @@
 """What all descriptors share: a layout is validated once, before any memory exists."""
 
 import contextlib
-import enum
 import math
 import operator
 import re
@@ -12,48 +11,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from ._errors import DescriptorError, Status, status_error
 from ._native import ops
-
-
-class Status(enum.IntEnum):
-    """The status that an error's message names. Names and values follow InfiniCore."""
-
-    SUCCESS = 0
-    INTERNAL_ERROR = 1
-    BAD_PARAM = 3
-    DEVICE_TYPE_NOT_SUPPORTED = 5
-    DEVICE_ARCHITECTURE_NOT_SUPPORTED = 8
-    BAD_TENSOR_DTYPE = 10
-    BAD_TENSOR_SHAPE = 11
-    BAD_TENSOR_STRIDES = 12
-
-
-class DescriptorError(ValueError):
-    """A descriptor refused its arguments; `status` says in which way."""
-
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(status, message)
-        self.status = status
-
-    def __str__(self) -> str:
-        return str(self.args[1])
-
-
-def status_message(source: str, status: Status, problem: str) -> str:
-    """The form that the native errors have."""
-    return f"infini::{source}: {status.name}: {problem}"
-
-
-def status_error(source: str, status: Status, problem: str) -> DescriptorError:
-    return DescriptorError(status, status_message(source, status, problem))
-
-
-def require_numbers(source: str, names: str, *values: object) -> None:
-    """A schema would take a tensor's value, and silently leave it without a gradient."""
-    for index, value in enumerate(values):
-        if isinstance(value, Tensor):
-            problem = f"{names.split()[index]} must be a number, got a tensor"
-            raise status_error(source, Status.BAD_PARAM, problem)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, require_numbers
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
+from ._errors import require_numbers
 from ._native import ops
 from ._operator import functional
 from ._tracing import register_tracing

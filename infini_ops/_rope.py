@@ -8,7 +8,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, Status, status_message
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
+from ._errors import value_error
 from ._native import ops
 from ._tracing import register_tracing
 
@@ -82,7 +83,7 @@ def rope_qk(
     if not isinstance(out, (tuple, list)) or len(out) != 2:
         given = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
         problem = f"out must be a pair (q_out, k_out), got {given}"
-        raise ValueError(status_message("rope_qk", Status.BAD_PARAM, problem))
+        raise value_error("rope_qk", problem)
     ops.rope_qk_out.default(*out, q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
     return out
 

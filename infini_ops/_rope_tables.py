@@ -1,6 +1,8 @@
 """RoPE's tables, with the scalings that Hugging Face configurations name."""
 
+import functools
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._descriptor import DeviceLike, Status, status_message
+from ._descriptor import DeviceLike
+from ._errors import Status, status_message, value_error
 
 DEFAULT_BASE = 10000.0
 
@@ -44,14 +47,20 @@ def rope_tables(
         raise _bad(f"max_positions must be a whole number that is not negative, got {max_positions}")
     if rotary_dim < 0 or rotary_dim % 2:
         raise _bad(f"rotary_dim must be even and not negative, got {rotary_dim}")
-    scaling = scaling or {}
-    scale = _SCALINGS[scaling_type(scaling)]
-
     positions = torch.arange(max_positions, dtype=torch.float64, device=device)
-    pairs = torch.arange(rotary_dim // 2, dtype=torch.float64, device=device)
-    frequencies, attention_factor = scale(_Rotation(pairs, _base(base, scaling), max_positions, scaling))
+    sin, cos = rows_of_tables(positions, max_positions, rotary_dim, base, scaling or {})
+    return sin.to(dtype), cos.to(dtype)
+
+
+def rows_of_tables(
+    positions: Tensor, max_positions: int, rotary_dim: int, base: float | None, scaling: Mapping[str, Any]
+) -> tuple[Tensor, Tensor]:
+    """In the dtype of `positions`."""
+    pairs = torch.arange(rotary_dim // 2, dtype=positions.dtype, device=positions.device)
+    rotation = _Rotation(pairs, _base(base, scaling), max_positions, scaling)
+    frequencies, attention_factor = _SCALINGS[scaling_type(scaling)](rotation)
     angles = torch.outer(positions, frequencies)
-    return (angles.sin() * attention_factor).to(dtype), (angles.cos() * attention_factor).to(dtype)
+    return angles.sin() * attention_factor, angles.cos() * attention_factor
 
 
 def scaling_type(scaling: Mapping[str, Any]) -> str:
@@ -63,12 +72,11 @@ def scaling_type(scaling: Mapping[str, Any]) -> str:
     return str(name)
 
 
-def _bad(problem: str) -> ValueError:
-    return ValueError(status_message("rope_tables", Status.BAD_PARAM, problem))
+_bad = functools.partial(value_error, "rope_tables")
 
 
 def _positive(name: str, value: Any) -> float:
-    if not isinstance(value, (int, float)) or not 0 < value < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise _bad(f"{name} must be a positive number, got {value!r}")
     return float(value)
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor, require_numbers
+from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
+from ._errors import require_numbers
 from ._native import ops
 from ._operator import functional
 from ._tracing import register_tracing
 
 register_tracing("causal_softmax", "_causal_softmax_backward", "masked_softmax", "_masked_softmax_backward")
+register_tracing("_softmax_with_sink_shares")
 
 _causal_softmax = functional("causal_softmax")
 _masked_softmax = functional("masked_softmax")

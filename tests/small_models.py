@@ -106,4 +106,7 @@ def counting_our_operators():
 
 def expected_counts(family, attention="eager", backward=False):
     names = FAMILIES[family][1] + ["masked_softmax"] * (attention == "eager")
-    return Counter((names + [f"_{name}_backward" for name in names] * backward) * LAYERS)
+    counts = Counter((names + [f"_{name}_backward" for name in names] * backward) * LAYERS)
+    if backward and family == "gpt_oss":
+        counts["_softmax_with_sink_shares"] = counts.pop("masked_softmax")
+    return counts

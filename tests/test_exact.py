@@ -88,10 +88,10 @@ def test_backward_formulas_are_the_forward_ones_derivatives():
         torch.testing.assert_close([e.value for e in kind.exact_backward(grad, a, b)], list(by_autograd))
 
     mask, sinks = (wide(shape, torch.float64).requires_grad_() for shape in (6, 3))
-    y = exact.masked_softmax(a, mask, -0.3, 2.0, sinks).value
+    y = (forward := exact.masked_softmax(a, mask, -0.3, 2.0, sinks)).value
     gradients = exact.masked_softmax_backward(grad, y, a, -0.3, 2.0), exact.mask_gradient(grad, y, mask)
     torch.testing.assert_close(
-        [e.value for e in (*gradients, exact.sinks_gradient(grad, y))],
+        [e.value for e in (*gradients, exact.sinks_gradient(grad, y, forward))],
         list(torch.autograd.grad(y, (a, mask, sinks), grad)),
     )
 

@@ -137,9 +137,9 @@ def test_a_mask_past_32_bits():
     expected = exact.causal_softmax(x[rows], mask=mask[rows], window=100, softcap=2.0, sinks=sinks[rows])
     y = infini_ops.causal_softmax(x, mask=mask, window=100, softcap=2.0, sinks=sinks, out=x)
     assert_accurate(y[rows], expected)
-    gradient, sink_grads = torch.ops.infini._masked_softmax_backward(y, y, y, True, 1.0, 100, 2.0)
+    gradient, means = torch.ops.infini._masked_softmax_backward(y, y, y, True, 1.0, 100, 2.0)
     assert_accurate(gradient[rows], exact.masked_softmax_backward(y[rows], y[rows], y[rows], softcap=2.0))
-    assert_accurate(sink_grads[rows].sum(-1), exact.sinks_gradient(y[rows], y[rows]))
+    assert_accurate(means[rows], exact.Exact(y[rows].double().square().sum(-1)))
 
 
 def test_one_softmax_row_past_32_bits():

@@ -6,9 +6,11 @@ import weakref
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from transformers import AutoConfig, LlamaConfig
-from transformers.models.llama.modeling_llama import LlamaMLP
+from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRotaryEmbedding
 
+import infini_ops
 from helpers import additive_mask, assert_accurate, wide
 from infini_ops import RoPEAlgo, nn
 from infini_ops._check import exact
@@ -42,7 +44,8 @@ def rotated(x, positions, length=4096):
 def test_copies_and_pickles(name, device):
     layer, x = LAYERS[name]().to(device), heads(device=device)
     stored = pickle.dumps(layer, protocol=2)
-    assert f"infini_ops.nn\n{name}".encode() in stored
+    module = {"Rot": "_rotary", "Cau": "_softmax"}.get(name[:3], "_gated")
+    assert f"infini_ops.nn.{module}\n{name}".encode() in stored  # stored pickles name it, so it must not move
     for twin in (copy.deepcopy(layer), pickle.loads(stored)):
         assert torch.equal(twin(x), layer(x))
         assert repr(twin) == repr(layer)
@@ -56,7 +59,8 @@ def test_construction_on_the_meta_device(name, assign, device):
         layer = LAYERS[name]()
     assert layer(x.to("meta")).shape == real(x).shape
     (layer if assign else layer.to_empty(device=device)).load_state_dict(real.state_dict(), assign=assign)
-    assert torch.equal(layer(x), real(x))
+    assert torch.equal(copy.deepcopy(layer)(x), real(x))
+    assert torch.equal(layer.to(device)(x), real(x))
 
 
 @each_layer
@@ -128,7 +132,7 @@ def test_rotary_tables_outlast_a_cast_and_are_no_state(cast, device):
 
 def test_rotary_grows_and_keeps_its_old_tables(device):
     layer, x = LAYERS["RotaryEmbedding"]().to(device), heads(device=device).requires_grad_()
-    first = weakref.ref(layer._tables[0][0])
+    first = weakref.ref(layer._tables[0])
     with torch.inference_mode():
         for offset, length in [(3, 8), (4, 16), (4000, 4005), (0, 4005)]:
             assert_accurate(layer.to(device)(x, offset=offset), rotated(x, torch.arange(5) + offset))
@@ -137,26 +141,38 @@ def test_rotary_grows_and_keeps_its_old_tables(device):
     layer(x, offset=4000).sum().backward()  # tables from inference mode could not be saved
 
 
-def test_rotary_grows_inside_a_compiled_graph(device):
+def test_rotary_passes_its_end_in_a_compiled_graph(device):
     torch.compiler.reset()
     layer, x = LAYERS["RotaryEmbedding"]().to(device), heads(1, device=device)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
-    for offset in range(20):
+    for offset in range(0, 4000, 7):
         assert_accurate(compiled(x, offset=offset), rotated(x, torch.tensor([offset])))
+
+
+def test_rotary_keeps_no_tables_that_would_not_last():
+    layer, x = LAYERS["RotaryEmbedding"](), heads()
+    layer(x.to("meta"), offset=50)
+    torch.func.grad(lambda x: layer(x, offset=100).sum())(x)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        layer(x, offset=200)
+    with torch.inference_mode():
+        torch.compile(layer, fullgraph=True, backend="aot_eager")(x, offset=400)
+    y = copy.deepcopy(layer)(x.requires_grad_(), offset=20)
+    y.sum().backward()
+    assert_accurate(y, rotated(x, torch.arange(20, 25)))
 
 
 @pytest.mark.gpu
 def test_rotary_in_a_captured_graph():
     layer, x, graph = LAYERS["RotaryEmbedding"]().cuda(), heads(device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        y = layer(x, offset=2)
-        with pytest.raises(ValueError, match="must exist before a capture"):
-            layer(x, offset=100)
-    layer(x, offset=100)
+        results = {offset: layer(x, offset=offset) for offset in (2, 100)}
+    assert_accurate(layer(x, offset=100), rotated(x, torch.arange(100, 105)))
     overwriting = [torch.full((8, 4), torch.nan, device="cuda") for _ in range(100)]
     graph.replay()
     del overwriting
-    assert_accurate(y, rotated(x, torch.arange(2, 7)))
+    for offset, y in results.items():
+        assert_accurate(y, rotated(x, torch.arange(5) + offset))
 
 
 DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "max_position_embeddings": 4}
@@ -207,3 +223,28 @@ def test_from_config_turns_keys_as_the_model_does(family):
     layer = nn.RotaryEmbedding.from_config(model.config, **options.get(family, {}))
     unturned = keys[:, :1] / layer(torch.ones(1, 1, layer.head_dim))[0, 0, 0]  # without the attention factor
     torch.testing.assert_close(layer(unturned.expand_as(keys)), keys)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "given", "length"),
+    [
+        ({"rope_type": "yarn", "factor": 8.0}, None, 128),
+        ({"rope_type": "dynamic", "factor": 4.0}, None, 64),
+        ({"rope_type": "dynamic", "factor": 4.0}, 100, 100),
+        ({"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [4.0] * 8}, None, 16),
+        ({"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [4.0] * 8}, 64, 64),
+    ],
+)
+def test_from_config_has_the_models_angles_at_its_full_length(parameters, given, length):
+    parameters = parameters | {"original_max_position_embeddings": 16}
+    config = LlamaConfig(head_dim=16, max_position_embeddings=64, rope_parameters=parameters)
+    layer, x, positions = (
+        nn.RotaryEmbedding.from_config(config, max_positions=given),
+        heads(length),
+        torch.arange(length),
+    )
+    assert layer.max_positions == length
+    cos, sin = (table[..., :8] for table in LlamaRotaryEmbedding(config)(x, positions[None]))
+    torch.testing.assert_close(
+        layer(x, pos_ids=positions), infini_ops.rope(x, None, sin, cos), rtol=0, atol=1e-3
+    )

@@ -33,7 +33,10 @@ def calls_for(name, layout, device):
 
 
 def other_calls(device):
+    with_shares = [wide((2, 3, 4), device=device), None, wide(2, device=device), True, 0.5, 2, None]
     return {
+        "_softmax_with_sink_shares": with_shares,
+        "_check__softmax_with_sink_shares": [[], *with_shares],
         "_check_device": ["swiglu", torch.device(device)],
         "_rope_heads_first": [
             *(wide((2, heads, 3, 8), device=device).requires_grad_() for heads in (4, 2)),

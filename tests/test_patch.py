@@ -9,7 +9,7 @@ import types
 import pytest
 import torch
 from accelerate import cpu_offload
-from accelerate.hooks import ModelHook, add_hook_to_module, remove_hook_from_module
+from accelerate.hooks import AlignDevicesHook, ModelHook, add_hook_to_module, remove_hook_from_module
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.models.llama import modeling_llama
@@ -137,8 +137,8 @@ def passing_on(function):
 @pytest.mark.parametrize(
     ("owner", "name", "change", "part", "reason"),
     [
-        (modeling_llama, "rotate_half", lambda _: torch.neg, "RoPE", "does not compute what"),
-        (modeling_llama, "repeat_kv", lambda _: None, "softmax", "does not compute what"),
+        (modeling_llama, "rotate_half", lambda _: torch.neg, "RoPE", "did not give our result"),
+        (modeling_llama, "repeat_kv", lambda _: None, "softmax", "did not give our result"),
         (modeling_llama, "eager_attention_forward", passing_on, "softmax", "other code has replaced"),
         (modeling_llama.LlamaAttention, "forward", passing_on, "RoPE", "other code has replaced"),
         (modeling_llama.LlamaMLP, "forward", passing_on, "gated activation", "other code has replaced"),
@@ -259,7 +259,7 @@ def test_accelerate_hooks_in_any_order(patch_first, unpatch_first):
     if patch_first:
         infini_ops.patch(model)
     for module in model.model.layers.modules():
-        add_hook_to_module(module, hook if "Llama" in type(module).__name__ else ModelHook())
+        add_hook_to_module(module, hook if "Llama" in type(module).__name__ else AlignDevicesHook())
     operators_run_by(model)
     calls = hook.calls
     assert not infini_ops.patch(model).skipped
@@ -285,13 +285,29 @@ def test_offloaded_weights(family, device):
     assert_same(model(**batch).logits, expected)
 
 
-def test_a_class_that_changed_after_patching_stays_and_says_so():
+def test_what_was_wrapped_after_patching_stays_and_says_so():
     _, model = stock_and_patched("llama")
-    mlp = model.model.layers[0].mlp
-    mlp.__class__ = type("WrappedMLP", (type(mlp),), {})
-    with pytest.warns(UserWarning, match=r"layers\.0\.mlp stays patched"):
+    first, second = (layer.mlp for layer in model.model.layers)
+    first.__class__ = type("WrappedMLP", (type(first),), {})
+    assert type(copy.deepcopy(first)) is type(first)
+    second.forward = passing_on(second.forward)
+    with pytest.warns(UserWarning, match=r"layers\.[01]\.mlp stays patched") as warnings:
         infini_ops.unpatch(model)
-    assert operators_run_by(model) == {"swiglu": 1}
+    assert len(warnings) == 2
+    assert operators_run_by(model) == {"swiglu": 2}
+
+
+def test_each_patch_sees_the_helpers_of_its_time(monkeypatch):
+    for factor in (2, 3):
+        monkeypatch.setattr(modeling_llama, "apply_rotary_pos_emb", lambda q, k, *_, f=factor: (q * f, k))
+        models, batch = stock_and_patched("llama"), padded_batch()
+        assert_same(*(train_step(model, batch) for model in models))
+
+
+def test_an_activation_that_accelerate_hooks_later_is_called():
+    _, model = stock_and_patched("llama")
+    add_hook_to_module(model.model.layers[0].mlp.act_fn, hook := CountingHook())
+    assert (operators_run_by(model)["swiglu"], hook.calls) == (1, 1)
 
 
 def test_a_compiled_model_notices_patch_and_unpatch():

@@ -97,7 +97,7 @@ def test_gradient_checkpointing(family, use_reentrant, device):
     patched.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
     with counting_our_operators() as counts:
         actual = train_step(patched.train(), batch)
-    assert counts["masked_softmax"] == 2 * LAYERS
+    assert counts["masked_softmax"] + counts["_softmax_with_sink_shares"] == 2 * LAYERS
     assert_same(actual, train_step(stock.train(), batch))
 
 

@@ -27,7 +27,7 @@ def check(softmax, x, mask=None, layouts=1, **options):
     inputs = [t.requires_grad_() for t in (x, mask, sinks) if t is not None and t.is_floating_point()]
     y = softmax(x, mask=mask, **options)
     with torch.no_grad():
-        assert_accurate(y, EXACT[softmax](x, mask=mask, **options))
+        assert_accurate(y, forward := EXACT[softmax](x, mask=mask, **options))
     for grad in itertools.islice(gradients_like(y), layouts):
         gradients = torch.autograd.grad(y, inputs, grad, retain_graph=True)
         with torch.no_grad():
@@ -35,7 +35,7 @@ def check(softmax, x, mask=None, layouts=1, **options):
                 exact.masked_softmax_backward(grad, y, x, options.get("scale", 1), options.get("softcap"))
             ]
             expected += [exact.mask_gradient(grad, y, t) for t in inputs if t is mask]
-            expected += [exact.sinks_gradient(grad, y) for t in inputs if t is sinks]
+            expected += [exact.sinks_gradient(grad, y, forward) for t in inputs if t is sinks]
         for gradient, tensor, right in zip(gradients, inputs, expected, strict=True):
             assert gradient.dtype == tensor.dtype
             assert_accurate(gradient, right)
@@ -221,3 +221,17 @@ def test_small_and_large_caps(softcap, size, dtype, device):
     check(
         masked_softmax, (wide((50, 300), torch.float64, device) * size).to(dtype), scale=0.37, softcap=softcap
     )
+
+
+@pytest.mark.parametrize("sink", [-math.inf, -20.0, -3.0, 4.0])
+def test_a_sink_with_a_small_share_gets_its_true_gradient(sink, device):
+    x, grad = (torch.randn(8, 16, 1024, device=device).bfloat16() for _ in range(2))
+    sinks = torch.full((8,), sink, device=device, requires_grad=True)
+    actual, true = (
+        torch.autograd.grad(y, sinks, grad.to(y.dtype))[0]
+        for y in (
+            masked_softmax(x, None, sinks=sinks),
+            torch.cat([x.double(), sinks[:, None, None].expand(8, 16, 1)], -1).softmax(-1)[..., :-1],
+        )
+    )
+    assert (actual - true).norm() <= true.norm() * 2**-7  # bfloat16's step

@@ -14,9 +14,6 @@ struct Add {
   }
 };
 
-// For a kernel's second sum; see OverTeam.
-struct SecondAdd : Add {};
-
 struct Max {
   template <class T>
   __device__ __forceinline__ T operator()(T a, T b) const {

@@ -102,6 +102,11 @@ def gelu_and_mul(gate_up: Tensor, **options: Any) -> Exact:
     return geglu(*up_and_gate(gate_up), **options)
 
 
+@dataclass(frozen=True)
+class Probabilities(Exact):
+    of_sink: Tensor | float = 0.0  # for each row
+
+
 def visible_columns(x: Tensor, window: int | None = None) -> Tensor:
     seq, total = x.shape[-2:]
     visible = torch.ones(seq, total, dtype=torch.bool, device=x.device).tril(total - seq)
@@ -110,7 +115,7 @@ def visible_columns(x: Tensor, window: int | None = None) -> Tensor:
 
 def causal_softmax(
     x: Tensor, scale: float = 1.0, mask: Tensor | None = None, window: int | None = None, **options: Any
-) -> Exact:
+) -> Probabilities:
     return masked_softmax(x, mask, scale, hidden=~visible_columns(x, window), **options)
 
 
@@ -121,10 +126,10 @@ def masked_softmax(
     softcap: float | None = None,
     sinks: Tensor | None = None,
     hidden: Tensor | None = None,
-) -> Exact:
+) -> Probabilities:
     """`hidden` columns are 0 even in a row of NaN."""
     if x.numel() == 0:
-        return Exact(x.double())
+        return Probabilities(x.double())
     hidden = removed = x.new_zeros((), dtype=torch.bool) if hidden is None else hidden
     bias = mask.double() if mask is not None and mask.is_floating_point() else None
     if mask is not None:
@@ -140,11 +145,15 @@ def masked_softmax(
     largest = z.detach().amax(-1, keepdim=True)
     nothing_left = largest == -torch.inf
     weights = ((z - largest) * (unit or 1)).exp()
+    of_sink = (
+        torch.zeros_like(largest) if sinks is None else (sinks.double()[:, None, None] - largest * unit).exp()
+    )
     total = weights.sum(-1, keepdim=True)
-    if sinks is not None:
-        total = total + (sinks.double()[:, None, None] - largest * unit).exp()
-    y = (weights / total).masked_fill(hidden | nothing_left, 0)
-    return Exact(y, exponent=0 if size is None else size.where(y > FLUSHABLE, 0).amax(-1, keepdim=True))
+    y = (weights / (total + of_sink)).masked_fill(hidden | nothing_left, 0)
+    exponent = 0 if size is None else size.where(y > FLUSHABLE, 0).amax(-1, keepdim=True)
+    return Probabilities(
+        y, exponent=exponent, of_sink=(1 / (1 + total / of_sink)).masked_fill(nothing_left, 0)
+    )
 
 
 def _softmax_backward(grad: Tensor, y: Tensor, removed: Tensor, slope: Tensor | float) -> Exact:
@@ -172,12 +181,16 @@ def mask_gradient(grad: Tensor, y: Tensor, mask: Tensor) -> Exact:
     return Exact(whole.value.sum_to_size(mask.shape), torch.as_tensor(whole.terms).sum_to_size(mask.shape))
 
 
-def sinks_gradient(grad: Tensor, y: Tensor) -> Exact:
+def sinks_gradient(grad: Tensor, y: Tensor, forward: Probabilities) -> Exact:
+    """The sink has no returned output, so its probability is the exact one."""
+
     def per_head(rows: Tensor) -> Tensor:
         return rows.sum(-1).sum_to_size(y.shape[-3])
 
-    products, mass = (y.double() * grad.double()).masked_fill(y == 0, 0), y.double().sum(-1)
-    return Exact(per_head((mass - 1) * products.sum(-1)), per_head((mass + 1) * products.abs().sum(-1)))
+    products = (y.double() * grad.double()).masked_fill(y == 0, 0) * forward.of_sink
+    # That probability may be as far off as an output, on top of what any terms are allowed.
+    terms = products.abs() * (21 + torch.as_tensor(forward.exponent) / 2)
+    return Exact(per_head(-products.sum(-1)), per_head(terms.sum(-1)))
 
 
 def rope(

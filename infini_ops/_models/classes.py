@@ -4,35 +4,30 @@ Unlike a method bound to the instance, that survives copying and pickling, and t
 """
 
 import functools
+import inspect
 from collections.abc import Iterable, Mapping
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from torch.nn import Module
 
+from .instances import is_patched
 from .recognition import recognise
 from .replacement import Replacement
 
 
-def stock_class(module: Module) -> type:
-    return getattr(type(module), "_stock_class", type(module))
-
-
 def patched_class(stock: Any, verdicts: Iterable[Replacement | str]) -> Any:
     replacements = tuple(verdict for verdict in verdicts if isinstance(verdict, Replacement))
-    return _subclass(stock, stock.forward, replacements) if replacements else stock
+    if not replacements:
+        return stock
+    forward = inspect.unwrap(stock.forward)
+    globals_now = tuple(id(forward.__globals__.get(name)) for name in forward.__code__.co_names)
+    return _subclass(stock, stock.forward, replacements, globals_now)
 
 
 def new_patched(stock: Any) -> Any:
     """Pickles name this function, so it keeps its name and its place."""
     return object.__new__(patched_class(stock, recognise(stock).values()))
-
-
-def is_overridden(module: Module, name: str) -> bool:
-    """Whether other code has put a method on the instance. accelerate's hook only wraps the one it finds."""
-    own = vars(module)
-    method = own.get("_old_forward" if name == "forward" and "_hf_hook" in own else name)
-    return method is not None and getattr(method, "__func__", None) is not getattr(type(module), name)
 
 
 def set_class(module: Module, cls: Any) -> None:
@@ -44,8 +39,10 @@ def set_class(module: Module, cls: Any) -> None:
 
 
 @functools.cache
-def _subclass(stock: Any, forward: Any, replacements: tuple[Replacement, ...]) -> Any:
-    def __reduce_ex__(self: Module, _protocol: int) -> Any:
+def _subclass(stock: Any, forward: Any, replacements: tuple[Replacement, ...], _globals_now: object) -> Any:
+    def __reduce_ex__(self: Module, protocol: int) -> Any:
+        if not is_patched(self):  # then it is of someone's subclass, which must stay
+            return stock.__reduce_ex__(self, protocol)
         return new_patched, (stock,), self.__getstate__()
 
     members = {r.name: r.function for r in replacements if r.name in vars(stock)}

@@ -1,15 +1,14 @@
 """Reads RoPE's options from a transformers configuration."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from .._descriptor import Status, status_message
+from .._errors import value_error
 from .._rope import RoPEAlgo
 from .families import FAMILIES
 
-
-def _bad(problem: str) -> ValueError:
-    return ValueError(status_message("RotaryEmbedding", Status.BAD_PARAM, problem))
+_bad = functools.partial(value_error, "RotaryEmbedding")
 
 
 def _parameters(config: Any, layer_type: str | None) -> dict[str, Any]:
@@ -20,7 +19,19 @@ def _parameters(config: Any, layer_type: str | None) -> dict[str, Any]:
     return dict(parameters[layer_type] if layer_types else parameters)
 
 
-def rotary_options(config: Any, layer_type: str | None, algo: RoPEAlgo | int | None) -> dict[str, Any]:
+def _context(scaling: Mapping[str, Any]) -> int:
+    declared: int = scaling["max_position_embeddings"]
+    trained: int = scaling.get("original_max_position_embeddings") or declared
+    if scaling.get("rope_type") == "longrope":
+        return trained
+    if scaling.get("rope_type") == "yarn":  # configurations often keep the unscaled length
+        return max(declared, int(trained * (scaling.get("factor") or 1)))
+    return declared
+
+
+def rotary_options(
+    config: Any, layer_type: str | None, algo: RoPEAlgo | int | None, max_positions: int | None
+) -> dict[str, Any]:
     """The arguments of RotaryEmbedding."""
     config = config.get_text_config()
     scaling = _parameters(config, layer_type)
@@ -39,9 +50,9 @@ def rotary_options(config: Any, layer_type: str | None, algo: RoPEAlgo | int | N
     rotary_dim = head_dim
     if family is None or family.is_partial:
         share = scaling.get("partial_rotary_factor", 1.0)
-        rotary_dim = getattr(config, "rotary_dim", None) or int(head_dim * share)
-    length = config.max_position_embeddings
-    scaling = {**scaling, "max_position_embeddings": length}
+        rotary_dim = int(head_dim * share) if scaling else config.rotary_dim or head_dim
+    scaling = {**scaling, "max_position_embeddings": config.max_position_embeddings}
+    length = _context(scaling) if max_positions is None else max_positions
     return {
         "head_dim": head_dim,
         "max_positions": length,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._activations import GATINGS, Gating
 from .._gated import swiglu
+from .instances import is_hooked, stock_class
 from .replacement import Part, Replacement, sample
 
 ACTIVATION_ATTRIBUTES = ("act_fn", "activation_fn")
@@ -25,15 +26,13 @@ _BY_CLASS = {
 def gating_for(activation: Any) -> Gating | None:
     """None unless we fuse this activation and it has no hook. Either may change after patching."""
     gating = _BY_CLASS.get((type(activation).__module__, type(activation).__name__))
-    if gating is None or activation._forward_hooks or activation._forward_pre_hooks:
-        return None
-    return None if activation._backward_hooks or activation._backward_pre_hooks else gating
+    return None if gating is None or is_hooked(activation) else gating
 
 
 def _separate(self: Any, x: Tensor) -> Any:
     gating = gating_for(self.act_fn)
     if gating is None:
-        return self._stock_class.forward(self, x)
+        return stock_class(self).forward(self, x)
     gate = self.gate_proj(x)  # first, as in transformers: an adapter's dropout draws in this order
     return self.down_proj(gating.separate(self.up_proj(x), gate))
 
@@ -41,7 +40,7 @@ def _separate(self: Any, x: Tensor) -> Any:
 def _packed(self: Any, hidden_states: Tensor) -> Any:
     gating = gating_for(self.activation_fn)
     if gating is None:
-        return self._stock_class.forward(self, hidden_states)
+        return stock_class(self).forward(self, hidden_states)
     return self.down_proj(gating.packed(self.gate_up_proj(hidden_states)))
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from torch.nn import Module
 
 from .._native import ops
-from .classes import is_overridden, patched_class, set_class, stock_class
+from .classes import patched_class, set_class
+from .instances import is_overridden, is_patched, stock_class
 from .mlp import ACTIVATION_ATTRIBUTES, gating_for
 from .recognition import parts_of, recognise
 from .replacement import Part, Replacement
@@ -45,12 +46,10 @@ def patch(model: Module) -> PatchReport:
 def unpatch(model: Module) -> None:
     """Undoes `patch`. A model that is not patched stays as it is."""
     for name, module in _candidates(model, "unpatch"):
-        if "_stock_class" in vars(type(module)):
+        if is_patched(module) and not is_overridden(module, "forward"):
             set_class(module, stock_class(module))
         elif stock_class(module) is not type(module):
-            warnings.warn(
-                f"{name} stays patched, because other code has changed its class since", stacklevel=2
-            )
+            warnings.warn(f"{name} stays patched, because other code has wrapped it since", stacklevel=2)
 
 
 def _candidates(model: Module, caller: str) -> list[tuple[str, Module]]:
@@ -60,8 +59,8 @@ def _candidates(model: Module, caller: str) -> list[tuple[str, Module]]:
 
     def wraps_its_like(module: Module) -> bool:
         parts = parts_of(type(module))
-        is_patched = stock_class(module) is not type(module)
-        return not is_patched and any(parts_of(type(child)) == parts for child in module.children())
+        inner = (other for other in module.modules() if other is not module)
+        return stock_class(module) is type(module) and any(parts_of(type(other)) == parts for other in inner)
 
     return [
         (name, module)
@@ -77,9 +76,7 @@ def _objection(module: Module, replacements: list[Replacement]) -> str | None:
             return f"other code has replaced its {name}"
     for attribute in ACTIVATION_ATTRIBUTES:
         activation = getattr(module, attribute, None)
-        if activation is not None and (
-            gating_for(activation) is None or is_overridden(activation, "forward")
-        ):
+        if activation is not None and gating_for(activation) is None:
             return f"its {type(activation).__name__} is not an activation that infini_ops fuses, or is hooked"
     for device in {parameter.device for parameter in module.parameters() if not parameter.is_meta}:
         try:

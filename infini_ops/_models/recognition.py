@@ -77,5 +77,5 @@ def _objection(cls: Any, original: Callable[..., Any], replacement: Replacement)
         try:
             torch.testing.assert_close(replacement.trial(original), ours, rtol=1e-4, atol=1e-4)
         except Exception:  # whatever unknown code raises, it is not what we would compute
-            return f"{replacement.name} does not compute what infini_ops expects"
+            return f"{replacement.name} did not give our result in a trial"
     return None

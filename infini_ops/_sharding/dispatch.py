@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
-from .._descriptor import Status, status_message
+from .._errors import value_error
 from .._operator import Operator
 from .plan import Labels, Placed, choose_splits, placement_for
 
@@ -107,7 +107,7 @@ class _ShardedCall:
         return mesh
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise ValueError(status_message(self.operator.name, Status.BAD_PARAM, problem))
+        raise value_error(self.operator.name, problem)
 
     def _placements(self, labels: Labels) -> tuple[Placement, ...]:
         return tuple(placement_for(labels, splits) for splits in self.splits)

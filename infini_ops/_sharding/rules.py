@@ -41,6 +41,13 @@ def masked_softmax(x: Tensor, mask: Tensor | None, *_rest: Any) -> Labelling:
     return Labelling([labels], [labels], [broadcast(mask, labels), (), (), labels[-3:-2]])
 
 
+def softmax_with_sink_shares(
+    x: Tensor, mask: Tensor | None, _sinks: Any, is_causal: bool, *_rest: Any
+) -> Labelling:
+    labels = scores(x, is_causal)
+    return Labelling([labels, labels[:-1]], [labels], [broadcast(mask, labels), labels[-3:-2]])
+
+
 def masked_softmax_backward(_grad: Tensor, y: Tensor, _x: Any, is_causal: bool, *_rest: Any) -> Labelling:
     labels = scores(y, is_causal)
     return Labelling([labels, labels[:-1]], [labels, labels], [labels])
@@ -67,6 +74,7 @@ for _name, _heads in [("rope", "x"), ("rope_qk", "qk")]:
 register("causal_softmax", causal_softmax)
 register("_causal_softmax_backward", functools.partial(rowwise, whole_dims=2))
 register("masked_softmax", masked_softmax)
+register("_softmax_with_sink_shares", softmax_with_sink_shares)
 register("_masked_softmax_backward", masked_softmax_backward)
 for _separate, _packed in [("swiglu", "silu_and_mul"), ("geglu", "gelu_and_mul")]:
     register(_separate, functools.partial(rowwise, whole_dims=0))

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .._activations import GATINGS
-from .._descriptor import DeviceLike, Status, status_message
+from .._descriptor import DeviceLike
+from .._errors import value_error
 from .._gated import silu_and_mul, swiglu
 
 
@@ -34,7 +35,7 @@ class GatedMLP(torch.nn.Module):
         super().__init__()
         if activation not in GATINGS:
             problem = f"activation must be one of {list(GATINGS)}, got {activation!r}"
-            raise ValueError(status_message("GatedMLP", Status.BAD_PARAM, problem))
+            raise value_error("GatedMLP", problem)
         self.hidden_size, self.intermediate_size, self.activation = hidden_size, intermediate_size, activation
         self.gate_proj = torch.nn.Linear(hidden_size, intermediate_size, bias, device, dtype)
         self.up_proj = torch.nn.Linear(hidden_size, intermediate_size, bias, device, dtype)

@@ -1,20 +1,19 @@
 """RoPE as a layer that owns its tables."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._descriptor import Status, status_message
+from .._errors import Status, value_error
 from .._models.config import rotary_options
 from .._rope import RoPEAlgo, rope, rope_qk
-from .._rope_tables import LENGTH_DEPENDENT, rope_tables, scaling_type
+from .._rope_tables import LENGTH_DEPENDENT, rope_tables, rows_of_tables, scaling_type
 
-
-def _bad(problem: str, status: Status = Status.BAD_PARAM) -> ValueError:
-    return ValueError(status_message("RotaryEmbedding", status, problem))
+_bad = functools.partial(value_error, "RotaryEmbedding")
 
 
 class RotaryEmbedding(torch.nn.Module):
@@ -49,13 +48,18 @@ class RotaryEmbedding(torch.nn.Module):
             raise _bad(f"rotary_dim must be at most head_dim, {head_dim}, got {rotary_dim}")
         self.algo = RoPEAlgo(algo)
 
-        # Not buffers, which loaders leave uninitialised, FSDP casts and DDP broadcasts. The newest come
-        # first; older ones stay alive because a captured graph may read them.
-        self._tables = [self._new_tables(max_positions, None)]
+        # Not buffers, which loaders leave uninitialised, FSDP casts and DDP broadcasts.
+        self._tables = self._new_tables(max_positions, None)
+        self._all_tables = [self._tables]  # a captured graph may still read one that was outgrown
 
     @classmethod
     def from_config(
-        cls, hf_config: Any, *, layer_type: str | None = None, algo: RoPEAlgo | int | None = None
+        cls,
+        hf_config: Any,
+        *,
+        layer_type: str | None = None,
+        algo: RoPEAlgo | int | None = None,
+        max_positions: int | None = None,
     ) -> "RotaryEmbedding":
         """The layer for a transformers configuration.
 
@@ -63,8 +67,10 @@ class RotaryEmbedding(torch.nn.Module):
             hf_config: Of a model without M-RoPE.
             layer_type: Needed where layers differ in their RoPE, as Gemma 3's do.
             algo: Needed for a model type whose pairing is not known.
+            max_positions: By default the model's context. For `dynamic` and `longrope` it is the length up to
+                which the model's angles stay the same; a longer one gives the angles of so long a sequence.
         """
-        return cls(**rotary_options(hf_config, layer_type, algo))
+        return cls(**rotary_options(hf_config, layer_type, algo, max_positions))
 
     def forward(
         self, q: Tensor, k: Tensor | None = None, pos_ids: Tensor | None = None, *, offset: int = 0
@@ -80,10 +86,9 @@ class RotaryEmbedding(torch.nn.Module):
         if isinstance(offset, Tensor) or offset < 0:
             raise _bad(f"offset must be an int that is not negative, got {offset!r}")
         if pos_ids is None:
-            end = offset + q.shape[-3]
-            sin, cos = (table[offset:end] for table in self._tables_for(end, q.device))
+            sin, cos = self._rows(offset, offset + q.shape[-3], q.device)
         elif offset == 0:
-            sin, cos = self._tables_for(0, q.device)
+            sin, cos = self._rows(0, self.max_positions, q.device)
         else:
             raise _bad(f"offset must be 0 where pos_ids is given, got {offset}")
 
@@ -100,37 +105,49 @@ class RotaryEmbedding(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RotaryEmbedding":
         """Behind `to`, `half`, `to_empty` and the like. Only the device that `fn` gives counts."""
-        current = self._tables[0][0].device
-        device = fn(torch.empty(0, dtype=torch.float32, device=current)).device
+        current = self._tables[0].device
+        try:
+            device = fn(torch.empty(0, dtype=torch.float32, device=current)).device
+        except NotImplementedError:  # built on the meta device, and no state dict has brought the tables
+            device = fn(torch.empty(0, dtype=torch.float32, device="cpu")).device
         if device != current:
-            self._tables = [self._new_tables(self.max_positions, device)]
+            self._tables = self._new_tables(self.max_positions, device)
+            self._all_tables = [self._tables]
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
-    def _tables_for(self, end: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        length = self.max_positions
-        if end > length:
-            if (kind := scaling_type(self.scaling)) in LENGTH_DEPENDENT:
-                raise _bad(
-                    f"offset + seq must be at most max_positions, {length}, with {kind} scaling, got {end}"
+    def _rows(self, start: int, end: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        # The inputs may have come to another device without `to`, which some loaders never call.
+        if end > self.max_positions or self._tables[0].device != device:
+            if end > self.max_positions and (kind := scaling_type(self.scaling)) in LENGTH_DEPENDENT:
+                limit = f"max_positions, {self.max_positions}, with {kind} scaling"
+                raise _bad(f"offset + seq must be at most {limit}, got {end}")
+            if not _new_tensors_last(device):
+                positions = torch.arange(start, end, dtype=torch.float64, device=device)
+                sin, cos = rows_of_tables(
+                    positions, self.max_positions, self.rotary_dim, self.base, self.scaling
                 )
-            length = max(end, 2 * length)
-        for tables in self._tables:
-            if tables[0].device == device and tables[0].shape[0] == length:
-                return tables
+                return sin.float(), cos.float()
+            length = max(end, 2 * self.max_positions) if end > self.max_positions else self.max_positions
+            self._switch_tables(length, device)
+        sin, cos = self._tables
+        return sin[start:end], cos[start:end]
 
-        # The inputs may also have come to another device without `to`, which some loaders never call.
-        if (
-            device.type == "cuda"
-            and not torch.compiler.is_compiling()
-            and torch.cuda.is_current_stream_capturing()
-        ):
-            raise _bad(
-                f"tables of {length} positions on {device} must exist before a capture; call it once before"
-            )
-        self._tables, self.max_positions = [self._new_tables(length, device), *self._tables], length
-        return self._tables[0]
+    def _switch_tables(self, length: int, device: torch.device) -> None:
+        tables = next((t for t in self._all_tables if t[0].device == device and len(t[0]) == length), None)
+        if tables is None:
+            tables = self._new_tables(length, device)
+            self._all_tables.append(tables)
+        self._tables, self.max_positions = tables, length
 
     def _new_tables(self, length: int, device: torch.device | None) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False):  # or a later backward could not save them
             return rope_tables(length, self.rotary_dim, self.base, scaling=self.scaling, device=device)
+
+
+def _new_tensors_last(device: torch.device) -> bool:
+    """Whether a tensor made now keeps its values after this call. In a graph or a transform it does not."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or device.type == "meta":
+        return False
+    is_captured = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return not is_captured and type(torch.empty(0)) is Tensor

@@ -87,10 +87,10 @@ INFINI_INLINE V softmax_gradient(V grad, V y, V mean, Scale scale) {
   return y * ((grad - mean) * scale);
 }
 
-// What the row's sink gets. `mass` is the row's sum of y, and the sink has the rest.
-template <class V>
-INFINI_INLINE V sink_gradient(V mean, V mass) {
-  return (mass - 1) * mean;
+// The sink's probability. It is kept for backward, since 1 minus the rounded outputs would be mostly noise.
+template <class A>
+INFINI_INLINE A sink_share(A sink_weight, A sum_of_columns) {
+  return sum_of_columns == 0 ? 0 : 1 / (1 + sum_of_columns / sink_weight);
 }
 
 // Backward knows a removed column by its output of 0, and so never reads the mask.

@@ -23,6 +23,7 @@ struct SoftmaxCall {
   const OptionalTensor& mask;
   const OptionalTensor& sinks;
   SoftmaxOptions options;
+  bool gives_sink_shares = false;  // as a second output, with one for each row
 
   bool is_plain() const {
     return options.is_causal && !mask && !sinks && !options.window && !options.softcap;
@@ -33,7 +34,7 @@ struct SoftmaxCall {
   }
 };
 
-// The backward of a plain call gives x's gradient alone. The other also gives each row's part of its sink's.
+// The backward of a plain call gives x's gradient alone. The other also gives each row's sum of y * grad.
 struct SoftmaxBackwardCall {
   bool is_plain;
   Tensor grad;
@@ -49,13 +50,14 @@ OutputSpecs check_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
 void run_softmax(at::TensorList outs, const SoftmaxCall& call);
 void run_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
 
-Tensor softmax_formula(const SoftmaxCall& call);
+// In these pairs, the second is undefined where the call has only one output.
+TensorPair softmax_formula(const SoftmaxCall& call);
 TensorPair softmax_formula(const SoftmaxBackwardCall& call);
 
 // These go through the dispatcher, to the operator that fits the call.
-Tensor dispatch_softmax(const SoftmaxCall& call);
+TensorPair dispatch_softmax(const SoftmaxCall& call);
 TensorPair dispatch_softmax(const SoftmaxBackwardCall& call);
 
-Tensor record_softmax(const SoftmaxCall& call);
+Tensor record_softmax(SoftmaxCall call);
 
 }  // namespace infini

@@ -49,6 +49,14 @@ void check_sink_shape(const char* op, const Tensor& sinks, const Tensor& x) {
        x.sym_sizes(), ", got ", sinks.sym_sizes());
 }
 
+// A number for each row, in the dtype of the arithmetic.
+OutputSpec per_row(const Tensor& scores) {
+  OutputSpec spec(scores);
+  spec.sizes.pop_back();
+  spec.options = spec.options.dtype(c10::promoteTypes(scores.scalar_type(), at::kFloat));
+  return spec;
+}
+
 }  // namespace
 
 OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call) {
@@ -59,6 +67,8 @@ OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call) {
   if (call.sinks) inputs.push_back({"sinks", *call.sinks});
 
   check_options(check, call.options);
+  if (call.gives_sink_shares && !call.sinks)
+    fail(call.op, Status::kBadParam, "sinks must be a tensor, got None");
   check.same_device(scores);
   if (call.mask || call.sinks) check.same_device(inputs);
 
@@ -71,6 +81,7 @@ OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call) {
   if (call.sinks) check_sink_shape(call.op, *call.sinks, call.x);
 
   for (const Argument& out : named_outs) check.writable(out, inputs);
+  if (call.gives_sink_shares) return {call.x, per_row(call.x)};
   return {call.x};
 }
 
@@ -83,11 +94,7 @@ OutputSpecs check_softmax(at::TensorList, const SoftmaxBackwardCall& call) {
   check.same_floating_dtype(scores);
   check_score_shapes(check, scores, call.options.is_causal);
   if (call.is_plain) return {call.y};
-
-  OutputSpec sink_grads(call.y);
-  sink_grads.sizes.pop_back();
-  sink_grads.options = sink_grads.options.dtype(c10::promoteTypes(call.y.scalar_type(), at::kFloat));
-  return {call.y, sink_grads};
+  return {call.y, per_row(call.y)};
 }
 
 }  // namespace infini

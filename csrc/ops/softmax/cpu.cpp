@@ -4,10 +4,11 @@
 namespace infini {
 namespace {
 
-// logits_of(start, count) gives the logits of the visible columns. A sink of -inf is none.
+// logits_of(start, count) gives the logits of the visible columns. A sink of -inf is none. Returns the sink's
+// share.
 template <class T, class LogitsOf>
-void normalise_row(const Logits<Acc<T>> logits, cpu::Run<T> y, int64_t length, Acc<T> sink,
-                   LogitsOf logits_of) {
+Acc<T> normalise_row(const Logits<Acc<T>> logits, cpu::Run<T> y, int64_t length, Acc<T> sink,
+                     LogitsOf logits_of) {
   using A = Acc<T>;
   using V = cpu::Vector<T>;
   const auto logits_at = [&](int64_t start, int64_t count) {
@@ -34,14 +35,16 @@ void normalise_row(const Logits<Acc<T>> logits, cpu::Run<T> y, int64_t length, A
     return logits.weight(start < kKept ? V::loadu(kept + start) : logits_at(start, count), V(max));
   };
 
-  double sum = cpu::sum_vectors<V>(
+  const double sum = cpu::sum_vectors<V>(
       length, [&](int64_t start, int64_t count) { return keep(start, weights_at(start, count)); });
-  if (sum != 0 && sink != Logits<A>::kHidden) sum += std::exp2(double{logits.log2_sink_weight(sink, max)});
+  const double sink_weight =
+      sink == Logits<A>::kHidden ? 0 : std::exp2(double{logits.log2_sink_weight(sink, max)});
 
-  const V normaliser(sum == 0 ? 0 : 1 / sum);
+  const V normaliser(sum == 0 ? 0 : 1 / (sum + sink_weight));
   cpu::for_each_vector<V>(length, [&](int64_t start, int64_t count) {
     y.store(start, count, (start < kKept ? V::loadu(kept + start) : weights_at(start, count)) * normaliser);
   });
+  return sink_share(sink_weight, sum);
 }
 
 template <class T, class Row>
@@ -63,14 +66,16 @@ void run_row(const SoftmaxParams<true>& params, const Logits<Acc<T>> logits, con
                                                                  params.mask_column_stride};
     return mask.load(row.first_column + start, count);
   };
-  normalise_row(logits, row.operands[0], row.length, sink, [&](int64_t start, int64_t count) {
+  const auto logits_of = [&](int64_t start, int64_t count) {
     V bias(0);
     if (params.mask.type == Side::Type::kBool)
       bias = logits.bias_of_bool(load_mask(static_cast<const uint8_t*>(params.mask.data), start, count));
     params.mask.visit_floats<T>([&](const auto* all) { bias = load_mask(all, start, count); });
     const V x = row.operands[1].load(start, count);
     return logits.logit(logits.is_capped ? logits.capped(x) : x, bias);
-  });
+  };
+  const A share = normalise_row(logits, row.operands[0], row.length, sink, logits_of);
+  if (params.sink_shares) static_cast<A*>(params.sink_shares)[row.offsets[params.kSinkShare]] = share;
 }
 
 template <class T, bool kHasOptions, bool kIsCapped, class Row>
@@ -86,11 +91,7 @@ void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const 
     const V weights = y.load(start, count);
     return counted(weights, weights * grad.load(start, count));
   });
-  if constexpr (kHasOptions) {
-    const double mass =
-        cpu::sum_vectors<V>(row.length, [&](int64_t start, int64_t count) { return y.load(start, count); });
-    static_cast<Acc<T>*>(params.sink_grads)[row.offsets[params.kSinkGrad]] = sink_gradient(mean, mass);
-  }
+  if constexpr (kHasOptions) static_cast<Acc<T>*>(params.means)[row.offsets[params.kMean]] = mean;
 
   const V means(mean), scale(params.scaling.scale);
   cpu::for_each_vector<V>(row.length, [&](int64_t start, int64_t count) {

@@ -19,11 +19,19 @@ Tensor hidden_columns(const Tensor& x, const SoftmaxOptions& options) {
                         : columns > diagonal;
 }
 
+Tensor sink_gradient(Tensor shares, const Tensor& y, const Tensor& means) {
+  if (at::GradMode::is_enabled()) {  // a share is 1 minus the row's sum, and has that derivative
+    const Tensor sums = widened(y).sum(-1);
+    shares = shares - (sums - sums.detach());
+  }
+  return -(shares * means).sum(-1);
+}
+
 }  // namespace
 
-Tensor softmax_formula(const SoftmaxCall& call) {
+TensorPair softmax_formula(const SoftmaxCall& call) {
   const Tensor& x = call.x;
-  if (TORCH_GUARD_OR_FALSE(x.sym_size(-1).sym_eq(0))) return x.clone();  // such rows have no maximum
+  if (TORCH_GUARD_OR_FALSE(x.sym_size(-1).sym_eq(0))) return {x.clone(), widened(x).sum(-1)};  // no maximum
   using Logit = Logits<double>;
   const Scaling scaling = call.scaling();
   const Logit logits = Logit::of(scaling);
@@ -44,8 +52,9 @@ Tensor softmax_formula(const SoftmaxCall& call) {
     const Tensor sinks = call.sinks->unsqueeze(1).unsqueeze(2) - max.to(at::kDouble) * logits.unit;
     shifted = at::cat({shifted, sinks.masked_fill(nothing_left, 0).to(z.scalar_type())}, x.dim() - 1);
   }
-  const Tensor y = shifted.softmax(-1).slice_symint(-1, 0, x.sym_size(-1));
-  return rounded(y.masked_fill(hidden.logical_or(nothing_left), 0), x);
+  const Tensor all = shifted.softmax(-1).masked_fill(nothing_left, 0);
+  return {rounded(all.slice_symint(-1, 0, x.sym_size(-1)).masked_fill(hidden, 0), x),
+          call.gives_sink_shares ? all.select(-1, -1).contiguous() : Tensor()};
 }
 
 TensorPair softmax_formula(const SoftmaxBackwardCall& call) {
@@ -60,19 +69,17 @@ TensorPair softmax_formula(const SoftmaxBackwardCall& call) {
         widened(*call.x).masked_fill(removed, 0) * (2 * call.options.scale / *call.options.softcap);
     grad_x = grad_x * (4 * twice.sigmoid() * (-twice).sigmoid());
   }
-  return {rounded(grad_x.masked_fill(removed, 0), call.y),
-          call.is_plain ? Tensor() : sink_gradient(mean.squeeze(-1), y.sum(-1)).contiguous()};
+  return {rounded(grad_x.masked_fill(removed, 0), call.y), mean.squeeze(-1).contiguous()};
 }
 
 struct SoftmaxNode : Node<SoftmaxNode> {
   // Autograd does not look inside `call`, so its tensors come on their own too.
   static Tensor forward(AutogradContext* context, const Tensor& x, const OptionalTensor& mask,
-                        const OptionalTensor& sinks, const SoftmaxCall* call) {
-    Tensor y = dispatch_softmax(*call);
+                        const OptionalTensor& /*sinks*/, const SoftmaxCall* call) {
+    const auto [y, sink_shares] = dispatch_softmax(*call);
     const auto& [is_causal, scale, window, softcap] = call->options;
-    context->save_for_backward({y, softcap ? x : Tensor()});
-    save_options(context, call->is_plain(), mask && mask->requires_grad(), sinks && sinks->requires_grad(),
-                 is_causal, scale, window, softcap);
+    context->save_for_backward({y, softcap ? x : Tensor(), sink_shares});
+    save_options(context, call->is_plain(), mask && mask->requires_grad(), is_causal, scale, window, softcap);
     return y;
   }
 
@@ -80,12 +87,13 @@ struct SoftmaxNode : Node<SoftmaxNode> {
   // them.
   static Gradients backward(AutogradContext* context, const Gradients& grads) {
     const auto saved = context->get_saved_variables();
-    const auto [is_plain, mask_learns, sinks_learn, is_causal, scale, window, softcap] =
-        saved_options<bool, bool, bool, bool, double, std::optional<int64_t>, std::optional<double>>(context);
-    const auto [grad_x, sink_grads] = dispatch_softmax(
+    const auto [is_plain, mask_learns, is_causal, scale, window, softcap] =
+        saved_options<bool, bool, bool, double, std::optional<int64_t>, std::optional<double>>(context);
+    const auto [grad_x, means] = dispatch_softmax(
         {is_plain, grads[0], saved[0], if_defined(saved[1]), {is_causal, scale, window, softcap}});
 
-    Gradients results{grad_x, {}, sinks_learn ? sink_grads.sum(-1) : Tensor(), {}};
+    Gradients results{
+        grad_x, {}, saved[2].defined() ? sink_gradient(saved[2], saved[0], means) : Tensor(), {}};
     if (mask_learns) {
       const SoftmaxOptions unscaled{is_causal, 1, window};
       results[1] = std::get<0>(
@@ -95,7 +103,11 @@ struct SoftmaxNode : Node<SoftmaxNode> {
   }
 };
 
-Tensor record_softmax(const SoftmaxCall& call) {
+Tensor record_softmax(SoftmaxCall call) {
+  if (call.sinks && call.sinks->requires_grad()) {
+    check_softmax({}, call);  // so that an error names the public operator
+    call.gives_sink_shares = true;
+  }
   return SoftmaxNode::apply(call.x, call.mask, call.sinks, &call);
 }
 

@@ -21,6 +21,7 @@ struct Softmax {
   Side mask;
   int64_t mask_column_stride;
   Side sinks;
+  A* sink_shares;
 
   struct Summary {
     A max;
@@ -42,11 +43,13 @@ struct Softmax {
     return {max, over_threads(sum_against(max, own), A(0), gpu::Add{})};
   }
 
-  __device__ __forceinline__ void finish(Summary& summary, Offsets<Rows::kOffsets> row, bool) const {
+  __device__ __forceinline__ void finish(Summary& summary, Offsets<Rows::kOffsets> row, bool leads) const {
     if constexpr (kHasOptions) {
       sinks.visit_floats<T>([&](const auto* all) {
         const A sink = gpu::load_one(all + row[Params::kSink]);
-        if (summary.sum != 0) summary.sum += Math<A>::exp2(logits.log2_sink_weight(sink, summary.max));
+        const A weight = Math<A>::exp2(logits.log2_sink_weight(sink, summary.max));
+        if (leads && sink_shares) sink_shares[row[Params::kSinkShare]] = sink_share(weight, summary.sum);
+        if (summary.sum != 0) summary.sum += weight;
       });
     }
   }
@@ -117,7 +120,8 @@ void run_kernel(const SoftmaxParams<kHasOptions>& params, GpuTarget target) {
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const Softmax<T, kHasOptions> program{Logits<Acc<T>>::of(params.scaling), params.mask,
-                                          params.mask_column_stride, params.sinks};
+                                          params.mask_column_stride, params.sinks,
+                                          static_cast<Acc<T>*>(params.sink_shares)};
     gpu::run_rows(program, params.rows, target);
   });
 }

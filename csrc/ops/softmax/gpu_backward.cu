@@ -18,26 +18,20 @@ struct SoftmaxBackward {
 
   A scale;
   Logits<A> logits;
-  A* sink_grads;
+  A* means;
 
-  struct Summary {
-    A mean;  // the sum of y * grad
-    A mass;  // the sum of y
-  };
+  using Summary = A;  // the sum of y * grad
 
-  __device__ __forceinline__ Summary merge(Summary a, Summary b) const {
-    return {a.mean + b.mean, kHasOptions ? a.mass + b.mass : 0};
-  }
+  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
 
   template <class Reduction>
-  __device__ __forceinline__ Summary reduce(Summary own, Reduction over_threads) const {
-    const A mean = over_threads(own.mean, A(0), gpu::Add{});
-    return {mean, kHasOptions ? over_threads(own.mass, A(0), gpu::SecondAdd{}) : 0};
+  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
+    return over_threads(own, A(0), gpu::Add{});
   }
 
-  __device__ __forceinline__ void finish(Summary& summary, Offsets<Rows::kOffsets> row, bool leads) const {
+  __device__ __forceinline__ void finish(A& mean, Offsets<Rows::kOffsets> row, bool leads) const {
     if constexpr (kHasOptions) {
-      if (leads) sink_grads[row[Params::kSinkGrad]] = sink_gradient(summary.mean, summary.mass);
+      if (leads) means[row[Params::kMean]] = mean;
     }
   }
 
@@ -52,26 +46,24 @@ struct SoftmaxBackward {
 
     Tile() = default;
 
-    __device__ __forceinline__ Tile(const SoftmaxBackward& backward, const Share& share)
+    __device__ __forceinline__ Tile(const SoftmaxBackward&, const Share& share)
         : grad(share.load(0)), y(share.load(1)), summary{} {
       if constexpr (kIsCapped) x = share.load(2);
       share.for_each_visible([&](int p) {
         const auto products =
             share.gather(p, 0, [&](int i) { return counted(y[p][i], y[p][i] * grad[p][i]); });
-        const auto weights = share.gather(p, 0, [&](int i) { return y[p][i]; });
-        Summary of_pack{};
+        A of_pack = 0;
 #pragma unroll
-        for (int i = 0; i < Share::kWidth; ++i) of_pack = backward.merge(of_pack, {products[i], weights[i]});
-        summary = backward.merge(summary, of_pack);
+        for (int i = 0; i < Share::kWidth; ++i) of_pack += products[i];
+        summary += of_pack;
       });
     }
 
-    __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share,
-                                          Summary row) const {
+    __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share, A mean) const {
       share.store([&](int p, int i) {
         A scale = backward.scale;
         if constexpr (kIsCapped) scale *= backward.logits.cap_derivative(x[p][i]);
-        return counted(y[p][i], softmax_gradient(grad[p][i], y[p][i], row.mean, scale));
+        return counted(y[p][i], softmax_gradient(grad[p][i], y[p][i], mean, scale));
       });
     }
   };
@@ -84,9 +76,8 @@ void run_kernel(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, Gpu
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     using A = Acc<T>;
-    const SoftmaxBackward<T, kHasOptions, kIsCapped> program{static_cast<A>(params.scaling.scale),
-                                                             Logits<A>::of(params.scaling),
-                                                             static_cast<A*>(params.sink_grads)};
+    const SoftmaxBackward<T, kHasOptions, kIsCapped> program{
+        static_cast<A>(params.scaling.scale), Logits<A>::of(params.scaling), static_cast<A*>(params.means)};
     gpu::run_rows(program, params.rows, target);
   });
 }

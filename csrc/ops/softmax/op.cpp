@@ -17,7 +17,14 @@ struct Described : Signature<Result, Args...> {
 
   static void run(at::TensorList outs, Args... args) { run_softmax(outs, Op::describe(args...)); }
 
-  static auto formula(Args... args) { return softmax_formula(Op::describe(args...)); }
+  static Result formula(Args... args) {
+    const TensorPair results = softmax_formula(Op::describe(args...));
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      return std::get<0>(results);
+    } else {
+      return results;
+    }
+  }
 };
 
 template <class Op, class... Args>
@@ -29,7 +36,8 @@ struct Forward : Described<Op, Tensor, Args...> {
     const auto usable = [&](const OptionalTensor& side) {
       return side ? usable_beside(*side, call.x) : side;
     };
-    return dispatch_softmax({call.op, call.x, usable(call.mask), usable(call.sinks), call.options});
+    return std::get<0>(
+        dispatch_softmax({call.op, call.x, usable(call.mask), usable(call.sinks), call.options}));
   }
 };
 
@@ -58,16 +66,25 @@ struct Masked
   }
 };
 
+// The forward pass where the sinks need a gradient.
+struct WithSinkShares : Described<WithSinkShares, TensorPair, const Tensor&, const OptionalTensor&,
+                                  const OptionalTensor&, bool, double, Window, Softcap> {
+  static constexpr const char* kName = "_softmax_with_sink_shares";
+  static constexpr const char* kArguments =
+      "Tensor x, Tensor? mask, Tensor? sinks, bool is_causal, float scale, int? window, float? softcap";
+
+  static SoftmaxCall describe(const Tensor& x, const OptionalTensor& mask, const OptionalTensor& sinks,
+                              bool is_causal, double scale, Window window, Softcap softcap) {
+    return {kName, x, mask, sinks, {is_causal, scale, window, softcap}, /*gives_sink_shares=*/true};
+  }
+};
+
 struct PlainBackward : Described<PlainBackward, Tensor, const Tensor&, const Tensor&, double> {
   static constexpr const char* kName = "_causal_softmax_backward";
   static constexpr const char* kArguments = "Tensor grad, Tensor y, float scale";
 
   static SoftmaxBackwardCall describe(const Tensor& grad, const Tensor& y, double scale) {
     return {/*is_plain=*/true, grad, y, std::nullopt, {/*is_causal=*/true, scale}, kName};
-  }
-
-  static Tensor formula(const Tensor& grad, const Tensor& y, double scale) {
-    return std::get<0>(Described::formula(grad, y, scale));
   }
 };
 
@@ -85,10 +102,12 @@ struct GeneralBackward : Described<GeneralBackward, TensorPair, const Tensor&, c
 
 }  // namespace
 
-Tensor dispatch_softmax(const SoftmaxCall& c) {
+TensorPair dispatch_softmax(const SoftmaxCall& c) {
   const auto& [is_causal, scale, window, softcap] = c.options;
-  return is_causal ? call<Causal>(c.x, scale, c.mask, window, softcap, c.sinks)
-                   : call<Masked>(c.x, c.mask, scale, softcap, c.sinks);
+  if (c.gives_sink_shares)
+    return call<WithSinkShares>(c.x, c.mask, c.sinks, is_causal, scale, window, softcap);
+  if (is_causal) return {call<Causal>(c.x, scale, c.mask, window, softcap, c.sinks), Tensor()};
+  return {call<Masked>(c.x, c.mask, scale, softcap, c.sinks), Tensor()};
 }
 
 TensorPair dispatch_softmax(const SoftmaxBackwardCall& c) {
@@ -100,6 +119,7 @@ TensorPair dispatch_softmax(const SoftmaxBackwardCall& c) {
 TORCH_LIBRARY_FRAGMENT(infini, library) {
   define_operator<Causal>(library, Causal::kArguments, {"out"});
   define_operator<Masked>(library, Masked::kArguments, {"out"});
+  define_operator<WithSinkShares>(library, WithSinkShares::kArguments);
   define_operator<PlainBackward>(library, PlainBackward::kArguments);
   define_operator<GeneralBackward>(library, GeneralBackward::kArguments);
 }

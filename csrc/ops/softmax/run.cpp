@@ -27,7 +27,8 @@ void add_side(Layout<kOffsets>& layout, int offset, const Tensor& side, int64_t 
 }
 
 template <bool kHasOptions>
-void run_forward(const Tensor& y, const SoftmaxCall& call) {
+void run_forward(at::TensorList outs, const SoftmaxCall& call) {
+  const Tensor& y = outs[0];
   using Params = SoftmaxParams<kHasOptions>;
   Params params{rows_of<typename Params::Rows>({{&y, &call.x}}, call.options), call.scaling()};
   auto& layout = params.rows.layout;
@@ -40,6 +41,10 @@ void run_forward(const Tensor& y, const SoftmaxCall& call) {
     if (call.sinks) {
       params.sinks = side_of(*call.sinks, y);
       layout.dims[1].strides[Params::kSink] = call.sinks->stride(0);
+    }
+    if (call.gives_sink_shares) {
+      params.sink_shares = outs[1].mutable_data_ptr();
+      add_side(layout, Params::kSinkShare, outs[1], outs[1].dim());
     }
   }
   layout.simplify();
@@ -57,24 +62,28 @@ void run_backward(at::TensorList outs, const SoftmaxBackwardCall& call, const Ca
   Params params{rows_of<typename Params::Rows>({{&outs[0], &call.grad, &call.y, &x...}}, call.options),
                 {call.options.scale, call.options.softcap.value_or(0)}};
   if constexpr (kHasOptions) {
-    params.sink_grads = outs[1].mutable_data_ptr();
-    add_side(params.rows.layout, Params::kSinkGrad, outs[1], outs[1].dim());
+    params.means = outs[1].mutable_data_ptr();
+    add_side(params.rows.layout, Params::kMean, outs[1], outs[1].dim());
   }
   params.rows.layout.simplify();
   run_on(call.op, call.y.device(), params);
 }
 
+// Rows without columns still have their number in a second output.
+void clear_row_outputs(at::TensorList outs) {
+  if (outs.size() == 2) outs[1].zero_();
+}
+
 }  // namespace
 
 void run_softmax(at::TensorList outs, const SoftmaxCall& call) {
-  if (call.x.numel() == 0) return;
-  call.is_plain() ? run_forward<false>(outs[0], call) : run_forward<true>(outs[0], call);
+  if (call.x.numel() == 0) return clear_row_outputs(outs);
+  call.is_plain() ? run_forward<false>(outs, call) : run_forward<true>(outs, call);
 }
 
 void run_softmax(at::TensorList outs, const SoftmaxBackwardCall& call) {
-  if (call.y.numel() == 0) {
-    if (!call.is_plain) outs[1].zero_();  // there may be rows, with no columns
-  } else if (call.is_plain) {
+  if (call.y.numel() == 0) return clear_row_outputs(outs);
+  if (call.is_plain) {
     run_backward<false, false>(outs, call);
   } else if (call.options.softcap) {
     run_backward<true, true>(outs, call, *call.x);
