@@ -9,12 +9,13 @@ has = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('$(2)') and
 PY := $(if $(call has,$(PYTHON),torch),$(PYTHON),.venv/bin/python)
 INSTALL = $(PY) -m $(if $(call has,$(PY),pip),pip install,$(error $(PY) has no pip; run `$(PY) -m ensurepip`))
 
-NATIVE := $(shell find csrc -type f)
+NATIVE := $(shell find csrc examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 # Prints the requirements of one of pyproject.toml's extras.
 extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 
-.PHONY: run test test-transformers generate benchmark benchmark-model lint format check-cuda install torch clean
+.PHONY: run test test-transformers generate benchmark benchmark-model lint format
+.PHONY: check-vendors check-cmake check-packages install torch clean
 
 run: install
 	$(PY) -m infini_ops
@@ -58,14 +59,21 @@ format: torch
 
 CLANG_FORMAT = $(PY) -c "import clang_format; clang_format.clang_format()"
 
-# Compiles what a CPU build leaves out. Needs nvcc, but neither a GPU nor a CUDA build of torch.
-check-cuda: torch $(patsubst csrc/%.cu,build/check-cuda/%.o,$(filter %.cu,$(NATIVE)))
-	nvcc -std=c++20 -x c++ -c -o /dev/null -Icsrc -DINFINI_WITH_GPU -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
-	  -isystem "$$($(PY) -c 'import torch; print(torch.__path__[0])')/include" csrc/binding/device.cpp
+# Compiles the GPU code for every vendor that can be checked without its hardware. Needs nvcc and hipcc.
+check-vendors: torch build/old-cuda
+	$(PY) build_support/check_vendors.py $(lastword $^)
 
-build/check-cuda/%.o: csrc/%.cu $(filter %.h,$(NATIVE))
-	@mkdir -p $(@D)
-	nvcc -std=c++17 -O3 -arch=sm_90 --expt-relaxed-constexpr -Werror all-warnings -Icsrc -c $< -o $@
+# The oldest CUDA headers on PyPI. MetaX's bridge is modelled on 11.6.
+build/old-cuda: | torch
+	$(INSTALL) --quiet --no-deps --target $@ nvidia-cuda-runtime-cu11==11.7.99 nvidia-cuda-nvcc-cu11==11.7.99
+
+check-cmake: torch
+	cmake -S . -B build/cmake -DCMAKE_PREFIX_PATH="$$($(PY) -c 'import torch; print(torch.utils.cmake_prefix_path)')"
+	cmake --build build/cmake --parallel $${MAX_JOBS:-$$(nproc)}
+	ctest --test-dir build/cmake --output-on-failure --no-tests=error
+
+check-packages: torch
+	build_support/check_packages.sh $(PY)
 
 # An editable install. Only what changed is compiled again.
 install: torch

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,45 +14,41 @@ from setuptools import Extension, setup
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "build_support"))
 
+import sources  # noqa: E402
 from toolchain import Gpu, NoGpu, find_gpu_toolchain  # noqa: E402
 
 GPU = find_gpu_toolchain()
-if isinstance(GPU, Gpu):  # cpp_extension reads the first when it is imported
-    os.environ["CUDA_HOME"] = GPU.toolkit
-    os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(GPU.architectures)
+if isinstance(GPU, Gpu):
+    os.environ.update(GPU.environment)
 
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension  # noqa: E402
-
-# Every cpu.cpp is compiled for each of these too. The order is the link order: of an inline function that
-# several builds emit, the linker keeps the first, which must be the one that most processors can run.
-AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
-AVX512_FLAGS = [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
-AVX512_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 warns about its own intrinsics
-VECTOR_ISAS = {"AVX2": AVX2_FLAGS, "AVX512": AVX512_FLAGS} if platform.machine() == "x86_64" else {}
 
 # Without OpenMP, at::parallel_for silently runs on one thread.
 OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
 CXX_FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-Wno-unknown-pragmas", *OPENMP]
-NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden"]
-
-
-def sources(pattern: str) -> list[str]:
-    return sorted(str(path.relative_to(ROOT)) for path in (ROOT / "csrc").rglob(pattern))
+BUILD = ROOT / "build" / f"{sys.implementation.cache_tag}-torch-{torch.__version__}"
 
 
 def make_extension() -> Extension:
     with_gpu = isinstance(GPU, Gpu)
-    features = {"INFINI_WITH_GPU": with_gpu, "INFINI_WITH_AVX": bool(VECTOR_ISAS)}
+    # For ROCm, CUDAExtension runs hipify.
+    tree = sources.copy_for_hipify(BUILD) if isinstance(GPU, Gpu) and GPU.vendor == "rocm" else sources.CSRC
+    files = sources.find("cxx_sources", tree) + (sources.find("gpu_sources", tree) if with_gpu else [])
+    features = {"INFINI_WITH_GPU": with_gpu, "INFINI_WITH_AVX": bool(sources.VECTOR_ISAS)}
     kind: Any = CUDAExtension if with_gpu else CppExtension
     extension: Extension = kind(
         "infini_ops._C",
-        sources("*.cpp") + (sources("*.cu") if with_gpu else []),
-        include_dirs=[str(ROOT / "csrc")],
+        relative(files),
+        include_dirs=[str(tree)],
         define_macros=[(name, "1") for name, enabled in features.items() if enabled],
-        extra_compile_args={"cxx": list(CXX_FLAGS), "nvcc": list(NVCC_FLAGS)},
+        extra_compile_args={"cxx": list(CXX_FLAGS), "nvcc": GPU.flags if isinstance(GPU, Gpu) else []},
         extra_link_args=list(OPENMP),
     )
     return extension
+
+
+def relative(paths: list[Path]) -> list[str]:
+    return [str(path.relative_to(ROOT)) for path in paths]
 
 
 def write_build_header(directory: Path) -> None:
@@ -61,6 +56,7 @@ def write_build_header(directory: Path) -> None:
         "TORCH_VERSION": str(torch.__version__),
         "GPU_VENDOR": GPU.vendor if isinstance(GPU, Gpu) else "",
         "GPU_ARCHITECTURES": " ".join(GPU.architectures) if isinstance(GPU, Gpu) else "",
+        "BLOCK_CAP_AS_METAX": GPU.block_cap_as_metax or 0 if isinstance(GPU, Gpu) else 0,
         "NO_GPU_REASON": GPU.reason if isinstance(GPU, NoGpu) else "",
     }
     text = "".join(f"#define INFINI_{name} {json.dumps(value)}\n" for name, value in facts.items())
@@ -83,7 +79,7 @@ class Build(BuildExtension):
         super().finalize_options()
         # ninja knows what is out of date, and a lasting directory lets editable installs profit from it.
         self.force = True
-        self.build_temp = str(ROOT / "build" / f"{sys.implementation.cache_tag}-torch-{torch.__version__}")
+        self.build_temp = str(BUILD)
 
     def build_extension(self, extension: Extension) -> None:
         if isinstance(GPU, NoGpu):
@@ -99,14 +95,14 @@ class Build(BuildExtension):
             def compile_isa(isa: str) -> list[str]:
                 flags = [*extra_postargs["cxx"], f"-DCPU_CAPABILITY={isa}", f"-DCPU_CAPABILITY_{isa}"]
                 objects: list[str] = compile_once(
-                    sources("cpu.cpp") if isa in VECTOR_ISAS else files,
+                    relative(sources.find("per_isa_sources")) if isa in sources.VECTOR_ISAS else files,
                     output_dir=os.path.join(output_dir, isa.lower()),
-                    extra_postargs={**extra_postargs, "cxx": flags + VECTOR_ISAS.get(isa, [])},
+                    extra_postargs={**extra_postargs, "cxx": flags + sources.VECTOR_ISAS.get(isa, [])},
                     **rest,
                 )
                 return objects
 
-            isas = ["DEFAULT", *VECTOR_ISAS]
+            isas = ["DEFAULT", *sources.VECTOR_ISAS]
             side_by_side = self.use_ninja and "MAX_JOBS" not in os.environ
             with ThreadPoolExecutor(len(isas) if side_by_side else 1) as pool:
                 return [path for objects in pool.map(compile_isa, isas) for path in objects]
@@ -115,4 +111,7 @@ class Build(BuildExtension):
         super().build_extension(extension)
 
 
-setup(ext_modules=[make_extension()], cmdclass={"build_ext": Build})
+if __name__ == "__main__":
+    # The extension loads in no other torch. An index would not know a local part such as +cpu or +metax.
+    torch_pin = f"torch=={torch.__version__.split('+')[0]}"
+    setup(ext_modules=[make_extension()], cmdclass={"build_ext": Build}, install_requires=[torch_pin])

@@ -12,12 +12,37 @@ import torch
 # Each also runs on the later GPUs of its major version.
 DEFAULT_ARCHITECTURES = ["7.5", "8.0", "9.0", "10.0", "12.0"]
 
+# MetaX's bridge takes NVIDIA's names for architectures, and its torch poses as an A100.
+METAX_ARCHITECTURE = "8.0"
+METAX_SDKS = ("MACA", "HPCC")
+
 
 @dataclass(frozen=True)
 class Gpu:
     vendor: str
     toolkit: str
-    architectures: list[str]  # as in TORCH_CUDA_ARCH_LIST
+    architectures: list[str]
+    block_cap_as_metax: int | None = None  # an NVIDIA build that takes MetaX's code paths
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What torch's cpp_extension must find, the toolkit already when it is imported."""
+        names = (
+            ("ROCM_HOME", "PYTORCH_ROCM_ARCH")
+            if self.vendor == "rocm"
+            else ("CUDA_HOME", "TORCH_CUDA_ARCH_LIST")
+        )
+        return dict(zip(names, (self.toolkit, ";".join(self.architectures)), strict=True))
+
+    @property
+    def flags(self) -> list[str]:
+        """For the GPU's compiler, besides torch's own."""
+        if self.vendor == "metax":
+            return ["-O3", "-DINFINI_METAX"]
+        if self.vendor == "rocm":
+            return ["-O3", "-fvisibility=hidden"]
+        as_metax = [f"-DINFINI_AS_METAX={self.block_cap_as_metax}"] if self.block_cap_as_metax else []
+        return ["-O3", "-Xcompiler=-fvisibility=hidden", *as_metax]
 
 
 @dataclass(frozen=True)
@@ -28,15 +53,71 @@ class NoGpu:
 def find_gpu_toolchain() -> Gpu | NoGpu:
     if os.environ.get("INFINI_OPS_CPU_ONLY") == "1":
         return NoGpu("INFINI_OPS_CPU_ONLY is set")
-    if torch.version.cuda is None or "metax" in torch.__version__:
-        return NoGpu(f"torch {torch.__version__} is not a build for NVIDIA GPUs")
-    nvcc = _find_nvcc()
+    if _is_metax_torch():  # first, since it has a CUDA version too
+        return _metax()
+    if torch.version.hip is not None:
+        return _rocm()
+    if torch.version.cuda is not None:
+        return _nvidia()
+    return NoGpu(f"torch {torch.__version__} is not a build for GPUs")
+
+
+def _is_metax_torch() -> bool:
+    """Its version says so, unless it was built from source or for the other SDK."""
+    internals = vars(torch._utils_internal)
+    return "+metax" in torch.__version__ or any(internals.get(f"USE_{sdk}") for sdk in METAX_SDKS)
+
+
+def _metax() -> Gpu | NoGpu:
+    sdks = [os.environ.get(f"{sdk}_PATH") for sdk in METAX_SDKS] + [
+        f"/opt/{sdk.lower()}" for sdk in METAX_SDKS
+    ]
+    bridges = [os.environ.get("CUCC_PATH"), *(f"{sdk}/tools/cu-bridge" for sdk in sdks if sdk)]
+    # torch needs the bridge's host compiler, `gnu`, which a real CUDA toolkit lacks.
+    for bridge in filter(None, [_named_toolkit(), *bridges]):
+        if shutil.which(f"{bridge}/bin/gnu") and any(
+            shutil.which(f"{bridge}/bin/{c}") for c in ("cucc", "nvcc")
+        ):
+            return Gpu("metax", bridge, _listed("TORCH_CUDA_ARCH_LIST") or [METAX_ARCHITECTURE])
+    return NoGpu(
+        "MetaX's cu-bridge was not found; set MACA_PATH or HPCC_PATH to the SDK, or CUCC_PATH to the bridge"
+    )
+
+
+def _rocm() -> Gpu | NoGpu:
+    named = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH")
+    hipcc = _find_compiler("hipcc", named, "/opt/rocm")
+    if hipcc is None:
+        return NoGpu("hipcc was not found; put it on PATH or set ROCM_HOME")
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    visible = sorted({gpu.gcnArchName.split(":")[0] for gpu in gpus})
+    toolkit = named or str(Path(hipcc).resolve().parent.parent)
+    return Gpu(
+        "rocm",
+        toolkit,
+        _listed("PYTORCH_ROCM_ARCH") or visible or (torch._C._cuda_getArchFlags() or "").split(),
+    )
+
+
+def _nvidia() -> Gpu | NoGpu:
+    nvcc = _find_compiler("nvcc", _named_toolkit(), "/usr/local/cuda")
     if nvcc is None:
         return NoGpu("nvcc was not found; put it on PATH or set CUDA_HOME")
     release = _search(r"release (\d+\.\d+)", nvcc, "--version")
-    if release.split(".")[0] != torch.version.cuda.split(".")[0]:
+    if release.split(".")[0] != str(torch.version.cuda).split(".")[0]:
         return NoGpu(f"{nvcc} is from CUDA {release}, but torch was built with CUDA {torch.version.cuda}")
-    return Gpu("nvidia", _toolkit_of(nvcc), _architectures(nvcc))
+    return Gpu("nvidia", _toolkit_of(nvcc), _architectures(nvcc), _block_cap_as_metax())
+
+
+def _block_cap_as_metax() -> int | None:
+    cap = os.environ.get("INFINI_OPS_AS_METAX")
+    if cap and cap not in ("512", "1024"):
+        raise ValueError(f"INFINI_OPS_AS_METAX must be 512 or 1024, the threads in a block, got {cap!r}")
+    return int(cap) if cap else None
+
+
+def _listed(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(";", " ").split()
 
 
 def _output(*command: str) -> str:
@@ -54,10 +135,10 @@ def _named_toolkit() -> str | None:
     return os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
 
 
-def _find_nvcc() -> str | None:
-    if toolkit := _named_toolkit():
-        return shutil.which(f"{toolkit}/bin/nvcc")
-    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+def _find_compiler(name: str, named_toolkit: str | None, usual_toolkit: str) -> str | None:
+    if named_toolkit:
+        return shutil.which(f"{named_toolkit}/bin/{name}")
+    return shutil.which(name) or shutil.which(f"{usual_toolkit}/bin/{name}")
 
 
 def _toolkit_of(nvcc: str) -> str:
@@ -67,7 +148,7 @@ def _toolkit_of(nvcc: str) -> str:
 
 
 def _architectures(nvcc: str) -> list[str]:
-    if listed := os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split():
+    if listed := _listed("TORCH_CUDA_ARCH_LIST"):
         return listed
     known = _output(nvcc, "--list-gpu-arch").split()
 

@@ -5,7 +5,8 @@
 #include "infini_build.h"  // written by setup.py
 
 PYBIND11_MODULE(_C, module) {
-  module.attr("torch_version") = INFINI_TORCH_VERSION;
+  module.attr("built_against") = "infini_ops built against torch " INFINI_TORCH_VERSION;  // see _native.py
+  module.attr("block_cap_as_metax") = INFINI_BLOCK_CAP_AS_METAX;
   module.attr("gpu_vendor") = INFINI_GPU_VENDOR;
   module.attr("gpu_architectures") = INFINI_GPU_ARCHITECTURES;
   module.attr("no_gpu_reason") = INFINI_NO_GPU_REASON;

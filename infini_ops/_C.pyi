@@ -1,4 +1,5 @@
-torch_version: str
+built_against: str
+block_cap_as_metax: int
 gpu_vendor: str
 gpu_architectures: str
 no_gpu_reason: str

@@ -1,12 +1,18 @@
-"""Checks each operator against float64 on LLM-sized tensors, and times it beside eager PyTorch."""
+"""Checks every kernel against float64, and times each operator beside eager PyTorch on LLM-sized tensors.
+
+The output is meant to be pasted into a bug report.
+"""
 
 import argparse
+import itertools
 import sys
 
 import torch
 
 from . import build_info
 from ._check import timing
+from ._check.system import describe_system
+from ._check.variants import Variant, variants
 from ._check.workloads import (
     CausalSoftmax,
     GeGLU,
@@ -19,6 +25,7 @@ from ._check.workloads import (
 )
 
 DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
+MOST_FAILURES_SHOWN = 20
 
 # One layer of Llama 3 8B on a prompt of 1024 tokens.
 WORKLOADS = [
@@ -37,15 +44,28 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() and build_info()["gpu_vendor"] else "cpu")
 
 
-def print_build(device: torch.device) -> None:
-    info = build_info()
-    print(f"infini_ops {info['version']}, built against torch {info['torch']}")
-    if info["gpu_vendor"]:
-        print(f"GPU kernels: {info['gpu_vendor']} {' '.join(info['gpu_architectures'])}")
-    else:
-        print(f"GPU kernels: none, because {info['no_gpu_reason']}")
-    print(f"CPU kernels: {info['cpu_isa']}, {torch.get_num_threads()} threads")
-    print(f"Running on:  {torch.cuda.get_device_name(device) if device.type == 'cuda' else device}\n")
+def failure_of(variant: Variant, dtype: torch.dtype, device: torch.device) -> str | None:
+    try:
+        error = variant.error(dtype, device)
+    except RuntimeError as raised:  # on a GPU that nobody has tried, the other kernels still matter
+        return str(raised).partition("\n")[0]
+    return None if error <= 1 else f"the error is {error:.3g} times what is allowed"
+
+
+def check_variants(device: torch.device) -> bool:
+    """Prints a line for each operator, and one for each of its first failures."""
+    all_right = True
+    for operator, group in itertools.groupby(variants(), lambda variant: variant.operator):
+        cases = list(itertools.product(group, DTYPES))
+        failures = [
+            f"  WRONG {dtype}, {variant.details}: {failure}"
+            for variant, dtype in cases
+            if (failure := failure_of(variant, DTYPES[dtype], device))
+        ]
+        summary = f"{operator:<10}{len(cases) - len(failures):>4} of {len(cases)} variants are right"
+        print(summary, *failures[:MOST_FAILURES_SHOWN], sep="\n", flush=True)
+        all_right &= not failures
+    return all_right
 
 
 def check(workload: Workload, dtype: torch.dtype, device: torch.device) -> bool:
@@ -73,18 +93,22 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], help="default: the GPU, if this build can use one"
     )
-    parser.add_argument("--dtype", choices=DTYPES, default="bfloat16", help="default: %(default)s")
+    parser.add_argument(
+        "--dtype", choices=DTYPES, default="bfloat16", help="of the timed calls; default: %(default)s"
+    )
     options = parser.parse_args(argv)
     device = torch.device(options.device or best_device())
     if device.type == "cuda" and best_device().type != "cuda":
         parser.error(f"no GPU to run on: {build_info()['no_gpu_reason'] or 'torch sees none'}")
 
-    print_build(device)
-    print(f"{options.dtype:<32}{'ours, us':>10}{'eager, us':>10}{'speed-up':>10}{'error':>8}")
+    print(describe_system(device), end="\n\n", flush=True)
     torch.manual_seed(0)
+    variants_are_right = check_variants(device)
+    print()
+    print(f"{options.dtype:<32}{'ours, us':>10}{'eager, us':>10}{'speed-up':>10}{'error':>8}")
     results = [check(workload, DTYPES[options.dtype], device) for workload in WORKLOADS]
     print("\nerror: the largest difference from float64, as a share of what is allowed")
-    return 0 if all(results) else 1
+    return 0 if variants_are_right and all(results) else 1
 
 
 if __name__ == "__main__":

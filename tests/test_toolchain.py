@@ -1,4 +1,6 @@
-"""Which GPU kernels a build chooses, against a stand-in for nvcc."""
+"""Which GPU kernels a build chooses, for each kind of torch, against stand-ins for the compilers."""
+
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,10 +22,22 @@ def toolkit(tmp_path, monkeypatch):
     toolkit, nvcc = tmp_path.resolve() / "cuda", tmp_path / "nvcc"
     nvcc.write_text(NVCC.format(toolkit=toolkit))
     nvcc.chmod(0o755)
-    for name in ("CUDA_HOME", "CUDA_PATH", "TORCH_CUDA_ARCH_LIST", "INFINI_OPS_CPU_ONLY"):
+    sdks = [
+        f"{sdk}_{suffix}" for sdk in ("CUDA", "ROCM", "MACA", "HPCC", "CUCC") for suffix in ("HOME", "PATH")
+    ]
+    for name in (
+        *sdks,
+        "TORCH_CUDA_ARCH_LIST",
+        "PYTORCH_ROCM_ARCH",
+        "INFINI_OPS_CPU_ONLY",
+        "INFINI_OPS_AS_METAX",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(torch.version, "cuda", "12.8")
+    monkeypatch.setattr(torch.version, "hip", None)
+    monkeypatch.setattr(torch, "__version__", "2.10.0")
+    monkeypatch.setattr(torch._utils_internal, "USE_MACA", False, raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     return str(toolkit)
 
@@ -51,7 +65,7 @@ def test_a_list_of_architectures_is_taken_as_given(monkeypatch):
 @pytest.mark.parametrize(
     ("cuda", "environment", "reason"),
     [
-        (None, {}, "is not a build for NVIDIA GPUs"),
+        (None, {}, "is not a build for GPUs"),
         ("13.0", {}, "is from CUDA 12.4, but torch was built with CUDA 13.0"),
         ("12.8", {"CUDA_HOME": "/nonexistent"}, "nvcc was not found"),
         ("12.8", {"INFINI_OPS_CPU_ONLY": "1"}, "INFINI_OPS_CPU_ONLY is set"),
@@ -62,3 +76,69 @@ def test_a_cpu_build_says_why(cuda, environment, reason, monkeypatch):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert reason in find_gpu_toolchain().reason
+
+
+def programs(toolkit, *names):
+    (toolkit / "bin").mkdir(parents=True)
+    for name in names:
+        (toolkit / "bin" / name).touch(mode=0o755)
+    return str(toolkit)
+
+
+def test_nvidia_as_metax(monkeypatch):
+    assert not any("METAX" in flag for flag in find_gpu_toolchain().flags)
+    monkeypatch.setenv("INFINI_OPS_AS_METAX", "512")
+    assert "-DINFINI_AS_METAX=512" in find_gpu_toolchain().flags
+    monkeypatch.setenv("INFINI_OPS_AS_METAX", "1")
+    with pytest.raises(ValueError, match="must be 512 or 1024"):
+        find_gpu_toolchain()
+
+
+@pytest.mark.parametrize("told_by", ["version", "USE_MACA"])
+@pytest.mark.parametrize("variable", ["MACA_PATH", "HPCC_PATH", "CUCC_PATH", "CUDA_PATH"])
+def test_metax_builds_through_its_bridge_even_beside_nvcc(told_by, variable, tmp_path, monkeypatch):
+    if told_by == "version":
+        monkeypatch.setattr(torch, "__version__", "2.10.0+metax3.8.1.0")
+    else:
+        monkeypatch.setattr(torch._utils_internal, "USE_MACA", True)
+    if variable != "CUDA_PATH":
+        monkeypatch.setenv("CUDA_HOME", programs(tmp_path / "nvidia", "nvcc"))
+    bridge = programs(tmp_path / "sdk" / "tools" / "cu-bridge", "cucc", "gnu")
+    monkeypatch.setenv(variable, bridge if variable.startswith("CU") else str(tmp_path / "sdk"))
+
+    gpu = find_gpu_toolchain()
+    assert (gpu.vendor, gpu.flags) == ("metax", ["-O3", "-DINFINI_METAX"])
+    assert gpu.environment == {"CUDA_HOME": bridge, "TORCH_CUDA_ARCH_LIST": "8.0"}
+
+
+def test_metax_without_its_bridge_says_so(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.10.0+metax3.8.1.0")
+    monkeypatch.setattr("shutil.which", lambda _: None)
+    assert "cu-bridge was not found; set MACA_PATH" in find_gpu_toolchain().reason
+
+
+@pytest.mark.parametrize(
+    ("listed", "visible", "expected"),
+    [
+        ("gfx90a gfx1030", ["gfx942"], "gfx90a;gfx1030"),
+        ("", ["gfx942:sramecc+:xnack-", "gfx1100", "gfx942"], "gfx1100;gfx942"),
+        ("", [], "gfx908;gfx90a"),
+    ],
+    ids=["listed", "visible", "torch's own"],
+)
+def test_rocm(listed, visible, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", "7.1.0")
+    monkeypatch.setattr(torch._C, "_cuda_getArchFlags", lambda: "gfx908 gfx90a", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(visible))
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda i: SimpleNamespace(gcnArchName=visible[i])
+    )
+    monkeypatch.setenv("PYTORCH_ROCM_ARCH", listed)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    assert "hipcc was not found" in find_gpu_toolchain().reason
+
+    toolkit = programs(tmp_path / "rocm", "hipcc")
+    gpu = find_gpu_toolchain()
+    assert (gpu.vendor, gpu.flags) == ("rocm", ["-O3", "-fvisibility=hidden"])
+    assert gpu.environment == {"ROCM_HOME": toolkit, "PYTORCH_ROCM_ARCH": expected}

@@ -17,7 +17,7 @@ void with_gpu(const char* op, c10::Device device,
 #ifdef INFINI_WITH_GPU
   if (device.is_cuda()) {
     const c10::cuda::CUDAGuard guard(device);
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
+    const auto stream = c10::cuda::getCurrentCUDAStream(device.index());
     try {
       return launch({stream.device_index(), stream.stream()});
     } catch (const KernelError& error) {
@@ -26,7 +26,8 @@ void with_gpu(const char* op, c10::Device device,
   }
 #endif
   fail(op, Status::kDeviceTypeNotSupported, "this build has no kernels for device ", device,
-       ". For an NVIDIA GPU, install a CUDA build of torch and its nvcc, then rebuild from the source with "
+       ". For an NVIDIA, AMD or MetaX GPU, install its torch and its compiler, then rebuild from the source "
+       "with "
        "`pip install --force-reinstall --no-deps --no-cache-dir .`");
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(__CUDACC__)
-#define INFINI_INLINE __host__ __device__ __forceinline__
+#define INFINI_INLINE __host__ __device__ inline __attribute__((always_inline))
 #else
 #define INFINI_INLINE inline __attribute__((always_inline))
 #endif

@@ -13,12 +13,25 @@ struct Math<at::vec::Vectorized<T>> : KernelMath<at::vec::Vectorized<T>> {
 
   static INFINI_INLINE V reciprocal(V x) { return V(1) / x; }
   static INFINI_INLINE V abs(V x) { return x.abs(); }
-  static INFINI_INLINE V erf(V x) { return x.erf(); }
   static INFINI_INLINE V tanh(V x) { return x.tanh(); }
   static INFINI_INLINE V where_above(V x, T bound, T then, V otherwise) {
     return V::blendv(otherwise, V(then), x > V(bound));
   }
   static INFINI_INLINE V zero_where_zero(V x, V otherwise) { return V::blendv(otherwise, V(0), x == V(0)); }
+
+  // For float, Abramowitz and Stegun's 7.1.26, good to 1.5e-7 absolute. ATen's has a library call inside.
+  static INFINI_INLINE V erf(V x) {
+    if constexpr (std::is_same_v<T, double>) {
+      return x.erf();
+    } else {
+      const V t = reciprocal(at::vec::fmadd(x.abs(), V(0.3275911f), V(1)));
+      V sum(1.061405429f);
+      for (float coefficient : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f}) {
+        sum = at::vec::fmadd(sum, t, V(coefficient));
+      }
+      return (V(1) - sum * t * Math::exp(-x * x)) ^ (x & V(-0.0f));
+    }
+  }
 
   // ATen's exp2 is a library call that would take most of a kernel's time, and its inline variants lose NaN
   // and infinity. For float, this one is good to 2e-7, and gives 0 below 2^-126.5 and infinity above 2^127.5.

@@ -11,7 +11,7 @@ namespace infini::gpu {
 namespace {
 
 // Has code for exactly the GPUs that the other kernels have.
-__global__ void probe_kernel() {}
+__global__ void __launch_bounds__(kLargestBlock) probe_kernel() {}
 
 DeviceLimits query_limits(int device) {
   const auto attribute = [device](cudaDeviceAttr which) {
@@ -20,19 +20,17 @@ DeviceLimits query_limits(int device) {
     return value;
   };
 
+  const auto kernel = reinterpret_cast<const void*>(probe_kernel);
   cudaFuncAttributes code;
-  const cudaError_t probe = cudaFuncGetAttributes(&code, probe_kernel);
+  const cudaError_t probe = cudaFuncGetAttributes(&code, kernel);
   if (probe == cudaErrorNoKernelImageForDevice || probe == cudaErrorInvalidDeviceFunction) {
-    cudaGetLastError();
-    const std::string architecture = std::to_string(attribute(cudaDevAttrComputeCapabilityMajor)) + "." +
-                                     std::to_string(attribute(cudaDevAttrComputeCapabilityMinor));
-    throw KernelError(Status::kDeviceArchitectureNotSupported,
-                      "this build has no code for compute capability " + architecture +
-                          "; reinstall infini_ops with TORCH_CUDA_ARCH_LIST=" + architecture);
+    forget_error();
+    throw KernelError(Status::kDeviceArchitectureNotSupported, advice_for_missing_code(device));
   }
   check(probe);
 
-  const int block_threads = attribute(cudaDevAttrMaxThreadsPerBlock);
+  const int block_threads =
+      std::min<int>({attribute(cudaDevAttrMaxThreadsPerBlock), code.maxThreadsPerBlock, kBlockCap});
   if (block_threads < kRequiredBlock) {
     throw KernelError(Status::kDeviceArchitectureNotSupported,
                       "the GPU must allow " + std::to_string(kRequiredBlock) + " threads a block, got " +
@@ -41,11 +39,10 @@ DeviceLimits query_limits(int device) {
 
   // The probe needs no registers. Blocks twice the size take as much of a multiprocessor as real ones do.
   int possible_cluster = 1, cluster_blocks = kLargestCluster;
-  check(query_cluster_blocks(&possible_cluster, reinterpret_cast<const void*>(probe_kernel), code,
-                             2 * kRequiredBlock));
-  while (cluster_blocks > std::max(possible_cluster, 1)) cluster_blocks /= 2;
+  check(query_cluster_blocks(&possible_cluster, kernel, code, 2 * kRequiredBlock));
+  while (cluster_blocks > std::max<int>(possible_cluster, 1)) cluster_blocks /= 2;
 
-  return {std::min(block_threads, kLargestBlock), cluster_blocks,
+  return {std::min<int>(block_threads, kLargestBlock), cluster_blocks,
           attribute(cudaDevAttrMultiProcessorCount) * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
           attribute(cudaDevAttrMaxGridDimY)};
 }

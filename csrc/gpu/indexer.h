@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/layout.h"
-#include "gpu/vendor.h"
+#include "gpu/unroll.h"
 
 namespace infini::gpu {
 
@@ -56,16 +56,16 @@ struct Indexer {
 
   __device__ __forceinline__ Offsets<kOperands> offsets(uint32_t index) const {
     Offsets<kOperands> at = origin;
-#pragma unroll
-    for (int d = 0; d < kMaxRank; ++d) {
+    unrolled_while<kMaxRank>([&](int d) {
       if (d == rank - 1 || d == kMaxRank - 1) {
         advance(at, d, index);
-        break;
+        return false;
       }
       const uint32_t outer = sizes[d].divide(index);
       advance(at, d, index - outer * sizes[d].value);
       index = outer;
-    }
+      return true;
+    });
     return at;
   }
 

@@ -13,9 +13,12 @@ namespace infini::gpu {
 // The block size of kernels that have no reason to want another.
 inline constexpr int kBlockThreads = 256;
 
+// Or the caller's next launch would report it again.
+inline void forget_error() { static_cast<void>(cudaGetLastError()); }
+
 inline void check(cudaError_t result) {
   if (result == cudaSuccess) return;
-  cudaGetLastError();  // or the caller's next launch would report it again
+  forget_error();
   throw KernelError(Status::kInternalError,
                     std::string(cudaGetErrorName(result)) + ": " + cudaGetErrorString(result));
 }

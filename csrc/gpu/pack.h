@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "core/dtype.h"
-#include "gpu/vendor.h"
+#include "gpu/narrow.h"
 
 namespace infini::gpu {
 
@@ -18,15 +18,6 @@ template <class Visit>
 void visit_dtype(DType dtype, Visit&& visit) {
   infini::visit_dtype<Float16, BFloat16>(dtype, visit);
 }
-
-// Read as 0 or 1.
-struct Bool {
-  uint8_t bits;
-
-  static __device__ __forceinline__ float widen(uint32_t word, int index) {
-    return (word & 0xffu << 8 * index) != 0;
-  }
-};
 
 template <int kBytes>
 using Bits = std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;

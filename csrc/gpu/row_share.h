@@ -3,6 +3,7 @@
 
 #include "core/layout.h"
 #include "gpu/pack.h"
+#include "gpu/unroll.h"
 
 namespace infini::gpu {
 
@@ -30,11 +31,11 @@ struct Share {
   // Calls body(p) for each pack with a visible element.
   template <class Body>
   __device__ __forceinline__ void for_each_visible(Body body) const {
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if (visible_end <= p * step) break;
+    unrolled_while<kPacks>([&](int p) {
+      if (visible_end <= p * step) return false;
       if (sees(p)) body(p);
-    }
+      return true;
+    });
   }
 
   // Packs without a visible element are not read, and come back as zeros.

@@ -19,7 +19,7 @@ struct RowShape {
 };
 
 inline int team_for(int64_t threads) {
-  if (threads > kShuffleLanes) return ceil_div<int64_t>(threads, kShuffleLanes) * kShuffleLanes;
+  if (threads > kShuffleLanes) return ceil_div<int64_t>(threads, kWaveLanes) * kWaveLanes;
   int team = 1;
   while (team < threads) team *= 2;
   return team;
@@ -49,6 +49,7 @@ inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& li
 template <int kWidth, int kPacks, Tiling kTiling, class Program, class Rows>
 void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
   constexpr int kSmallestBlock = 64;
+  static_assert(kSmallestBlock % kWaveLanes == 0 && Program::kBlockLimit % kWaveLanes == 0);
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : kSmallestBlock / shape.team;
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
     launch(row_kernel<Program, kWidth, kPacks, kTiling>, ceil_div(piece.count, teams) * shape.blocks,
@@ -94,9 +95,11 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
   }
 
   const int64_t row_packs = rows.columns / kWidth, threads = ceil_div<int64_t>(row_packs, kMaxPacks);
-  if (threads > kRequiredBlock && threads <= kRequiredBlock * limits.cluster_blocks) {
-    const RowShape shape = shape_for_cluster(threads, kMaxPacks, limits);
-    return launch_rows<kWidth, kMaxPacks, Tiling::kCluster>(program, rows, shape, target);
+  if constexpr (kHasClusters) {
+    if (threads > kRequiredBlock && threads <= kRequiredBlock * limits.cluster_blocks) {
+      const RowShape shape = shape_for_cluster(threads, kMaxPacks, limits);
+      return launch_rows<kWidth, kMaxPacks, Tiling::kCluster>(program, rows, shape, target);
+    }
   }
   if (threads > limits.block_threads) {
     constexpr int kPacks = kMaxPacks / 2;  // the loop needs registers too

@@ -173,10 +173,10 @@ void rope(const RopeParams& params, GpuTarget target) {
   args.chunks = ceil_div<int64_t>(channels, 2 * width);
 
   dim3 block, grid;
-  block.x = std::min(args.chunks, kThreads);
-  grid.y = std::min(ceil_div<int64_t>(args.groups, kThreads / block.x), grid_rows);
-  block.y = std::min(ceil_div<int64_t>(args.groups, grid.y), kThreads / block.x);
-  block.z = std::min(kThreads / (block.x * block.y), kMaxBlockDepth);
+  block.x = std::min<int64_t>(args.chunks, kThreads);
+  grid.y = std::min<int64_t>(ceil_div<int64_t>(args.groups, kThreads / block.x), grid_rows);
+  block.y = std::min<int64_t>(ceil_div<int64_t>(args.groups, grid.y), kThreads / block.x);
+  block.z = std::min<int64_t>(kThreads / (block.x * block.y), kMaxBlockDepth);
 
   auto kernel = rope_kernel<T, Table, kPairing, 1, true>;
   if (!loops) {

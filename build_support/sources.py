@@ -1,0 +1,30 @@
+"""What is compiled. CMakeLists.txt reads the same csrc/build.json."""
+
+import json
+import platform
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CSRC = ROOT / "csrc"
+_LISTED = json.loads((CSRC / "build.json").read_text())
+
+# The order is the link order: of an inline function that several builds emit, the linker keeps the first,
+# which must be the one that most processors can run. GCC 12 warns about its own AVX-512 intrinsics.
+VECTOR_ISAS: dict[str, list[str]] = {
+    isa["name"]: isa["flags"].split() for isa in _LISTED["x86_isas"] if platform.machine() == "x86_64"
+}
+
+
+def find(kind: str, tree: Path = CSRC) -> list[Path]:
+    """`kind` is a key of build.json."""
+    return sorted(tree.rglob(_LISTED[kind]))
+
+
+def copy_for_hipify(directory: Path) -> Path:
+    """hipify writes beside the files that it reads, which must not be those of the checkout."""
+    tree = directory / "csrc"
+    shutil.rmtree(tree, ignore_errors=True)
+    # With new dates, since torch does not track the headers of HIP sources.
+    shutil.copytree(CSRC, tree, copy_function=shutil.copy)
+    return tree
