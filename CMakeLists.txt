@@ -28,6 +28,9 @@ function(configure_sources target)
   target_compile_features(${target} PRIVATE cxx_std_17)
   target_include_directories(${target} PRIVATE ${CSRC})
   target_link_libraries(${target} PRIVATE torch OpenMP::OpenMP_CXX)
+  if(INFINI_OPS_METAX)  # its headers need what its cpp_extension defines
+    target_compile_definitions(${target} PUBLIC USE_MACA NV_ARCH_A100)
+  endif()
 endfunction()
 
 add_library(infini_ops SHARED ${cxx_sources})

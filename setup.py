@@ -56,7 +56,7 @@ def write_build_header(directory: Path) -> None:
         "TORCH_VERSION": str(torch.__version__),
         "GPU_VENDOR": GPU.vendor if isinstance(GPU, Gpu) else "",
         "GPU_ARCHITECTURES": " ".join(GPU.architectures) if isinstance(GPU, Gpu) else "",
-        "BLOCK_CAP_AS_METAX": GPU.block_cap_as_metax or 0 if isinstance(GPU, Gpu) else 0,
+        "BLOCK_CAP_AS_METAX": (GPU.block_cap_as_metax or 0) if isinstance(GPU, Gpu) else 0,
         "NO_GPU_REASON": GPU.reason if isinstance(GPU, NoGpu) else "",
     }
     text = "".join(f"#define INFINI_{name} {json.dumps(value)}\n" for name, value in facts.items())

@@ -26,13 +26,16 @@ class Gpu:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What torch's cpp_extension must find, the toolkit already when it is imported."""
-        names = (
-            ("ROCM_HOME", "PYTORCH_ROCM_ARCH")
-            if self.vendor == "rocm"
-            else ("CUDA_HOME", "TORCH_CUDA_ARCH_LIST")
-        )
-        return dict(zip(names, (self.toolkit, ";".join(self.architectures)), strict=True))
+        """What torch's cpp_extension must find, some of it already when it is imported."""
+        architectures = ";".join(self.architectures)
+        if self.vendor == "rocm":  # torch knows more places for this toolkit than we do
+            return {"PYTORCH_ROCM_ARCH": architectures}
+        environment = {"CUDA_HOME": self.toolkit, "TORCH_CUDA_ARCH_LIST": architectures}
+        if self.vendor == "metax":
+            sdk = str(Path(self.toolkit).parent.parent)
+            usual = {"CUCC_PATH": self.toolkit, **{f"{name}_PATH": sdk for name in METAX_SDKS}}
+            environment |= {name: path for name, path in usual.items() if name not in os.environ}
+        return environment
 
     @property
     def flags(self) -> list[str]:
@@ -68,7 +71,7 @@ def _is_metax_torch() -> bool:
     return "+metax" in torch.__version__ or any(internals.get(f"USE_{sdk}") for sdk in METAX_SDKS)
 
 
-def _metax() -> Gpu | NoGpu:
+def _metax() -> Gpu:
     sdks = [os.environ.get(f"{sdk}_PATH") for sdk in METAX_SDKS] + [
         f"/opt/{sdk.lower()}" for sdk in METAX_SDKS
     ]
@@ -79,9 +82,8 @@ def _metax() -> Gpu | NoGpu:
             shutil.which(f"{bridge}/bin/{c}") for c in ("cucc", "nvcc")
         ):
             return Gpu("metax", bridge, _listed("TORCH_CUDA_ARCH_LIST") or [METAX_ARCHITECTURE])
-    return NoGpu(
-        "MetaX's cu-bridge was not found; set MACA_PATH or HPCC_PATH to the SDK, or CUCC_PATH to the bridge"
-    )
+    # Its torch cannot compile even the CPU kernels without it.
+    raise RuntimeError("MetaX's cu-bridge was not found; set MACA_PATH or HPCC_PATH to the SDK")
 
 
 def _rocm() -> Gpu | NoGpu:

@@ -44,11 +44,15 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() and build_info()["gpu_vendor"] else "cpu")
 
 
+def first_line(error: RuntimeError) -> str:
+    return str(error).partition("\n")[0]
+
+
 def failure_of(variant: Variant, dtype: torch.dtype, device: torch.device) -> str | None:
     try:
         error = variant.error(dtype, device)
     except RuntimeError as raised:  # on a GPU that nobody has tried, the other kernels still matter
-        return str(raised).partition("\n")[0]
+        return first_line(raised)
     return None if error <= 1 else f"the error is {error:.3g} times what is allowed"
 
 
@@ -106,7 +110,13 @@ def main(argv: list[str] | None = None) -> int:
     variants_are_right = check_variants(device)
     print()
     print(f"{options.dtype:<32}{'ours, us':>10}{'eager, us':>10}{'speed-up':>10}{'error':>8}")
-    results = [check(workload, DTYPES[options.dtype], device) for workload in WORKLOADS]
+    results = []
+    for workload in WORKLOADS:
+        try:
+            results.append(check(workload, DTYPES[options.dtype], device))
+        except RuntimeError as raised:
+            print(f"{workload.name:<32}WRONG: {first_line(raised)}", flush=True)
+            results.append(False)
     print("\nerror: the largest difference from float64, as a share of what is allowed")
     return 0 if variants_are_right and all(results) else 1
 

@@ -1,6 +1,7 @@
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import infini_ops
 from helpers import OPERATORS, run_python
 from infini_ops import __main__ as main_job
 from infini_ops._check.variants import variants
-from infini_ops._check.workloads import SwiGLU
+from infini_ops._check.workloads import GeGLU, SwiGLU
 
 
 def test_the_main_job_checks_every_operator(device):
@@ -27,6 +28,14 @@ def test_the_main_job_fails_on_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(main_job, "variants", list)
     assert main_job.main([]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_main_job_goes_on_after_an_operator_that_raises(monkeypatch, capsys):
+    monkeypatch.setattr(infini_ops, "swiglu", mock.Mock(side_effect=RuntimeError("no code")))
+    monkeypatch.setattr(main_job, "WORKLOADS", [SwiGLU(4, 64), GeGLU(4, 64)])
+    monkeypatch.setattr(main_job, "variants", list)
+    assert main_job.main([]) == 1
+    assert re.search(r"swiglu 4x64 +WRONG: no code\ngeglu 4x64 .* ok\n", capsys.readouterr().out)
 
 
 def test_the_main_job_names_a_variant_that_is_wrong_or_raises(monkeypatch, capsys):

@@ -13,8 +13,9 @@ from helpers import ROOT
 
 # Makes torch pose as the vendor's build, and prints the extension that setup.py describes.
 DESCRIBE = """
-import json, sys, torch
+import json, os, sys, torch
 vendor, toolkit = sys.argv[1:]
+os.environ["ROCM_HOME"] = toolkit
 torch.version.cuda, torch.version.hip = (None, "7.1.0") if vendor == "rocm" else ("12.8", None)
 torch.cuda._is_compiled, torch.cuda.is_available = lambda: True, lambda: False
 sys.path.insert(0, "build_support")

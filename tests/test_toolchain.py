@@ -1,5 +1,6 @@
 """Which GPU kernels a build chooses, for each kind of torch, against stand-ins for the compilers."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -108,13 +109,15 @@ def test_metax_builds_through_its_bridge_even_beside_nvcc(told_by, variable, tmp
 
     gpu = find_gpu_toolchain()
     assert (gpu.vendor, gpu.flags) == ("metax", ["-O3", "-DINFINI_METAX"])
-    assert gpu.environment == {"CUDA_HOME": bridge, "TORCH_CUDA_ARCH_LIST": "8.0"}
+    assert (gpu.environment["CUDA_HOME"], gpu.environment["TORCH_CUDA_ARCH_LIST"]) == (bridge, "8.0")
+    assert (os.environ | gpu.environment)["MACA_PATH"] == str(tmp_path / "sdk")  # its torch fails without
 
 
 def test_metax_without_its_bridge_says_so(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.10.0+metax3.8.1.0")
     monkeypatch.setattr("shutil.which", lambda _: None)
-    assert "cu-bridge was not found; set MACA_PATH" in find_gpu_toolchain().reason
+    with pytest.raises(RuntimeError, match="cu-bridge was not found; set MACA_PATH"):
+        find_gpu_toolchain()
 
 
 @pytest.mark.parametrize(
@@ -140,5 +143,5 @@ def test_rocm(listed, visible, expected, tmp_path, monkeypatch):
 
     toolkit = programs(tmp_path / "rocm", "hipcc")
     gpu = find_gpu_toolchain()
-    assert (gpu.vendor, gpu.flags) == ("rocm", ["-O3", "-fvisibility=hidden"])
-    assert gpu.environment == {"ROCM_HOME": toolkit, "PYTORCH_ROCM_ARCH": expected}
+    assert (gpu.vendor, gpu.toolkit, gpu.flags) == ("rocm", toolkit, ["-O3", "-fvisibility=hidden"])
+    assert gpu.environment == {"PYTORCH_ROCM_ARCH": expected}

@@ -26,9 +26,8 @@ void with_gpu(const char* op, c10::Device device,
   }
 #endif
   fail(op, Status::kDeviceTypeNotSupported, "this build has no kernels for device ", device,
-       ". For an NVIDIA, AMD or MetaX GPU, install its torch and its compiler, then rebuild from the source "
-       "with "
-       "`pip install --force-reinstall --no-deps --no-cache-dir .`");
+       ". For an NVIDIA, AMD or MetaX GPU, install its torch and its compiler, then rebuild from the "
+       "source with `pip install --force-reinstall --no-deps --no-cache-dir .`");
 }
 
 namespace {

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -59,9 +60,9 @@ def _rope(dim: int, algo: int, wide_tables: bool, random: Random) -> Comparisons
             yield exact.rope(x.detach(), positions, sign * sin, cos, algo, dim // 3 * 2), y
 
 
-def _softmax(kind: str, packs: int, step: int, random: Random) -> Comparisons:
-    """A row of that many 16-byte packs, and a few columns more."""
-    width = packs * 16 // random().element_size() + 3
+def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
+    """A row of that many 16-byte packs. A fraction leaves rows unaligned, with columns outside the packs."""
+    width = math.ceil(packs * 16 / random().element_size())
     x, grad = (random(2, 2, width * step)[..., ::step] for _ in range(2))
     options_by_kind: dict[str, dict[str, Any]] = {
         "plain": {},
@@ -103,8 +104,9 @@ def variants() -> Iterator[Variant]:
         details = f"{dim} channels, {algo.name}" + ", float32 tables" * wide_tables
         yield Variant("rope", details, functools.partial(_rope, dim, algo, wide_tables))
 
-    # From part of a wave, over 1 to 8 packs a thread in a block, to a cluster and a loop; then with strides.
-    shapes = [(packs, 1) for packs in (2, 70, 300, 600, 1200, 2400, 4800, 34_000)] + [(5, 2), (4800, 2)]
+    # Part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; a loop; and with strides.
+    lengths = [3.3, 8, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3, 34_000.3]
+    shapes = [(packs, 1) for packs in lengths] + [(5, 2), (4800, 2)]
     kinds = ["plain", "bool mask, window", "mask, softcap, sinks", "float32 mask"]
     for kind, (packs, step) in itertools.product(kinds, shapes):
         details = f"{kind}, {packs} packs, stride {step}"
