@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -66,9 +67,10 @@ def test_the_variants_launch_every_kernel_of_the_build():
     launched = {event.name for event in profile.events() if re.match(r"void infini::.*_kernel<", event.name)}
 
     binary = Path(infini_ops._C.__file__).read_bytes()
-    built = set(re.findall(rb"(?<=\0)_ZN6infini[\w$]*(?:map|row|rope)_kernelI[\w$]+(?=\0)", binary))
-    if not any("Tiling)1" in name for name in launched):  # this GPU or this build has no clusters
-        built = {name for name in built if b"TilingE1" not in name}
+    symbols = re.findall(rb"(?<=\0)_ZN6infini\w*(?:map|row|rope)_kernelI\w+(?=\0)", binary)
+    built = set(subprocess.check_output("c++filt", input=b"\n".join(symbols)).decode().splitlines())
+    if not any("Tiling)1" in name for name in launched):  # this GPU or its code has no clusters
+        built = {name for name in built if "Tiling)1" not in name}
     assert len(launched) == len(built) > 200
 
 
