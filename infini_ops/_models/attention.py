@@ -49,17 +49,24 @@ def _mix(module: Any, probabilities: Tensor, value: Tensor, dropout: float) -> A
     return _grouped_product(probabilities, value).transpose(1, 2).contiguous(), probabilities
 
 
-def _plain(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float,
-    dropout: float = 0.0,
-    **kwargs: Any,
-) -> Attended:
-    return _mix(module, _probabilities(query, key, attention_mask, scaling), value, dropout)
+def _uncapped(*, with_sinks: bool = False, in_float32: bool = False) -> Callable[..., Attended]:
+    def attend(
+        module: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Tensor | None,
+        scaling: float,
+        dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> Attended:
+        if in_float32:
+            query, key = query.float(), key.float()
+        sinks = module.sinks if with_sinks else None
+        probabilities = _probabilities(query, key, attention_mask, scaling, sinks=sinks)
+        return _mix(module, probabilities.to(value.dtype) if in_float32 else probabilities, value, dropout)
+
+    return attend
 
 
 def _capped(
@@ -75,35 +82,6 @@ def _capped(
 ) -> Attended:
     scale = module.head_dim**-0.5 if scaling is None else scaling
     return _mix(module, _probabilities(query, key, attention_mask, scale, softcap), value, dropout)
-
-
-def _with_sinks(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float,
-    dropout: float = 0.0,
-    **kwargs: Any,
-) -> Attended:
-    return _mix(
-        module, _probabilities(query, key, attention_mask, scaling, sinks=module.sinks), value, dropout
-    )
-
-
-def _in_float32(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float,
-    dropout: float = 0.0,
-    **kwargs: Any,
-) -> Attended:
-    probabilities = _probabilities(query.float(), key.float(), attention_mask, scaling)
-    return _mix(module, probabilities.to(value.dtype), value, dropout)
 
 
 def _method_in_float32(
@@ -128,6 +106,6 @@ def _try_function(function: Callable[..., Any]) -> Any:
 
 PLAIN, CAPPED, WITH_SINKS, IN_FLOAT32 = (
     Replacement(Part.SOFTMAX, "eager_attention_forward", function, _try_function)
-    for function in (_plain, _capped, _with_sinks, _in_float32)
+    for function in (_uncapped(), _capped, _uncapped(with_sinks=True), _uncapped(in_float32=True))
 )
 METHOD_IN_FLOAT32 = Replacement(Part.SOFTMAX, "_attn", _method_in_float32, _try_method)

@@ -111,8 +111,8 @@ class RotaryEmbedding(torch.nn.Module):
         except NotImplementedError:  # built on the meta device, and no state dict has brought the tables
             device = fn(torch.empty(0, dtype=torch.float32, device="cpu")).device
         if device != current:
-            self._tables = self._new_tables(self.max_positions, device)
-            self._all_tables = [self._tables]
+            self._all_tables = [tables for tables in self._all_tables if tables[0].device == device]
+            self._switch_tables(self.max_positions, device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
