@@ -12,7 +12,7 @@ INSTALL = $(PY) -m $(if $(call has,$(PY),pip),pip install,$(error $(PY) has no p
 NATIVE := $(shell find csrc examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 # Prints the requirements of one of pyproject.toml's extras.
-extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
+extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
 
 .PHONY: run test test-transformers generate benchmark benchmark-model lint format
 .PHONY: check-vendors check-cmake check-packages install torch clean

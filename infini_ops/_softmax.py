@@ -45,8 +45,10 @@ def causal_softmax(
             more logit in the denominator, neither scaled nor capped, with no column in the result.
         out: Receives the result, and may be `x`.
     """
-    if type(scale) is not float or softcap is not None:  # the plain call is spared this
-        require_numbers("causal_softmax", "scale softcap", scale, softcap)
+    is_plain = mask is None and window is None and softcap is None and sinks is None
+    if is_plain and out is None and type(scale) is float:  # each argument adds to a call's time
+        return _causal_softmax(x, scale)
+    require_numbers("causal_softmax", "scale softcap", scale, softcap)
     if out is None:
         return _causal_softmax(x, scale, mask, window, softcap, sinks)
     ops.causal_softmax_out.default(out, x, scale, mask, window, softcap, sinks)
