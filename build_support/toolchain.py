@@ -71,16 +71,18 @@ def _is_metax_torch() -> bool:
     return "+metax" in torch.__version__ or any(internals.get(f"USE_{sdk}") for sdk in METAX_SDKS)
 
 
+def _is_cu_bridge(toolkit: str) -> bool:
+    """torch needs the bridge's host compiler, `gnu`, which a real CUDA toolkit lacks."""
+    gnu, cucc, nvcc = (shutil.which(f"{toolkit}/bin/{name}") for name in ("gnu", "cucc", "nvcc"))
+    return bool(gnu and (cucc or nvcc))
+
+
 def _metax() -> Gpu:
-    sdks = [os.environ.get(f"{sdk}_PATH") for sdk in METAX_SDKS] + [
-        f"/opt/{sdk.lower()}" for sdk in METAX_SDKS
-    ]
-    bridges = [os.environ.get("CUCC_PATH"), *(f"{sdk}/tools/cu-bridge" for sdk in sdks if sdk)]
-    # torch needs the bridge's host compiler, `gnu`, which a real CUDA toolkit lacks.
-    for bridge in filter(None, [_named_toolkit(), *bridges]):
-        if shutil.which(f"{bridge}/bin/gnu") and any(
-            shutil.which(f"{bridge}/bin/{c}") for c in ("cucc", "nvcc")
-        ):
+    named_sdks = [os.environ.get(f"{sdk}_PATH") for sdk in METAX_SDKS]
+    usual_sdks = [f"/opt/{sdk.lower()}" for sdk in METAX_SDKS]
+    in_sdks = [f"{sdk}/tools/cu-bridge" for sdk in (*named_sdks, *usual_sdks) if sdk]
+    for bridge in (_named_toolkit(), os.environ.get("CUCC_PATH"), *in_sdks):
+        if bridge and _is_cu_bridge(bridge):
             return Gpu("metax", bridge, _listed("TORCH_CUDA_ARCH_LIST") or [METAX_ARCHITECTURE])
     # Its torch cannot compile even the CPU kernels without it.
     raise RuntimeError("MetaX's cu-bridge was not found; set MACA_PATH or HPCC_PATH to the SDK")
