@@ -23,7 +23,9 @@ def infinicore_cases(op):
 
 def wide(shape, dtype=torch.float32, device="cpu"):
     """Random values of both signs, over several orders of magnitude."""
-    magnitudes = torch.empty(shape, device=device, dtype=torch.float64).uniform_(-5, 3).exp()
+    # A CPU draws float64 several times slower.
+    drawn_as = torch.float32 if str(device) == "cpu" and dtype != torch.float64 else torch.float64
+    magnitudes = torch.empty(shape, device=device, dtype=drawn_as).uniform_(-5, 3).exp()
     return (torch.randn_like(magnitudes) * magnitudes).to(dtype)
 
 

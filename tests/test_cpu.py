@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, example, run_python
+from helpers import OPERATORS, WIDTHS, example, run_python
 
 CAPABILITIES = {"portable": "default", "avx2": "avx2", "avx512": "avx512"}
 
@@ -21,7 +21,8 @@ def test_lesser_instruction_sets(isa):
     files = [
         f"tests/test_{family}.py" for family in ("backward", "gated", "rope", "softmax", "softmax_options")
     ]
-    quick = "not infinicore and not enough_rows"
+    # On a CPU, the last of WIDTHS takes the same path as the one before it.
+    quick = f"not infinicore and not enough_rows and not {WIDTHS[-1]}"
     tests = run_python(
         "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "not gpu", "-k", quick, *files, **setting
     )
