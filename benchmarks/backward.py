@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from infini_ops._check import exact
-from infini_ops._check.workloads import CausalSoftmax, MaskedSoftmax, RoPE, SwiGLU, Tensors
+from infini_ops._check.workloads import CausalSoftmax, MaskedSoftmax, RMSNorm, RoPE, SwiGLU, Tensors
 
 
 @dataclass(frozen=True)
@@ -113,3 +113,38 @@ class RoPEBackward(RoPE):
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         positions, sin, *rest = inputs
         return super().expected(positions, -sin, *rest)
+
+
+@dataclass(frozen=True)
+class RMSNormBackward(RMSNorm):
+    """With `adds`, that of add_rms_norm, where the sum has a gradient too."""
+
+    adds: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{'add_' * self.adds}{super().name} backward"
+
+    @property
+    def elements_moved(self) -> int:
+        return ((3 + self.adds) * self.rows + 2) * self.width
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x, weight = super().inputs(dtype, device)
+        return torch.randn_like(x), x, weight, *[torch.randn_like(x)] * self.adds
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        grad_sum = inputs[3] if self.adds else None
+        return tuple(torch.ops.infini._rms_norm_backward(*inputs[:3], grad_sum, 1e-6, 0.0, True))
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        dtype = inputs[0].dtype
+        grad, x, weight, *grad_sum = (t.to(torch.promote_types(dtype, torch.float32)) for t in inputs)
+        inverse_rms = torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
+        normed, weighted = x * inverse_rms, grad * weight
+        grad_x = inverse_rms * (weighted - normed * (weighted * normed).mean(-1, keepdim=True))
+        return sum(grad_sum, grad_x).to(dtype), (grad * normed).sum(0).to(dtype)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        grad, x, weight = inputs[:3]
+        return exact.rms_norm_backward(grad, x, weight, inputs[3] if self.adds else None)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 import infini_ops
 from backward import SwiGLUBackward
+from infini_ops._check.serving import RoPEAndCache
 from infini_ops._check.timing import Call, InputSets
-from infini_ops._check.workloads import CausalSoftmax, RoPE, SwiGLU, Workload
+from infini_ops._check.workloads import AddRMSNorm, CausalSoftmax, RMSNorm, RoPE, SwiGLU, Workload
 
 PEERS = ["compile", "liger"]
 LIGER_LONGEST_ROW = 65536
@@ -28,6 +29,8 @@ def contenders(workload: Workload, input_sets: InputSets, peers: list[str]) -> d
         calls["Liger"] = call
     if call := in_place(workload):
         calls["ours in place"] = call
+    if isinstance(workload, RoPEAndCache):
+        calls["separate"] = workload.separate
     return calls
 
 
@@ -56,5 +59,7 @@ def liger(workload: Workload) -> Call | None:
         SwiGLUBackward: lambda grad, up, gate: swiglu_backward(gate, up, grad),
         RoPE: rope,
         CausalSoftmax: lambda x, _hidden: functional.liger_softmax(x),
+        RMSNorm: lambda x, weight: functional.liger_rms_norm(x, weight, 1e-6),
+        AddRMSNorm: lambda *inputs: functional.liger_fused_add_rms_norm(*inputs, 1e-6),
     }
     return calls.get(type(workload))

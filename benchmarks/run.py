@@ -11,13 +11,30 @@ import torch
 from torch import Tensor
 
 import infini_ops
-from backward import CausalSoftmaxBackward, MaskedSoftmaxBackward, RoPEBackward, SwiGLUBackward
+from backward import (
+    CausalSoftmaxBackward,
+    MaskedSoftmaxBackward,
+    RMSNormBackward,
+    RoPEBackward,
+    SwiGLUBackward,
+)
 from infini_ops._check import timing
-from infini_ops._check.workloads import CausalSoftmax, GeGLU, MaskedSoftmax, RoPE, SwiGLU, Workload
+from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
+from infini_ops._check.workloads import (
+    AddRMSNorm,
+    CausalSoftmax,
+    GeGLU,
+    MaskedSoftmax,
+    RMSNorm,
+    RoPE,
+    SwiGLU,
+    Workload,
+)
 from options import ClampedSwiGLU, TanhGeGLU, WindowedSoftmax
 from peers import PEERS, contenders
 from report import markdown
 
+NORM_WIDTHS = [64, 128, 1024, 4096, 16384]
 GPU_ROWS: list[Workload] = [
     *(SwiGLU(tokens, 14336) for tokens in (1, 64, 1024, 8192)),
     *(kind(8192, 14336) for kind in (GeGLU, TanhGeGLU, ClampedSwiGLU)),
@@ -38,13 +55,32 @@ GPU_ROWS: list[Workload] = [
     MaskedSoftmax(2, 32, 2048),
     MaskedSoftmax(2, 32, 2048, softcap=50.0),
     MaskedSoftmax(2, 32, 2048, has_sinks=True),
+    *(RMSNorm(rows, 4096) for rows in (1, 2560)),
+    *(RMSNorm(2**26 // width, width) for width in NORM_WIDTHS),
+    *(AddRMSNorm(rows, 4096) for rows in (1, 2560, 16384)),
+    AddRMSNorm(4096, 16384),
+    *(
+        RoPEAndCache(tokens, 32, 8, 128, *options)
+        for options in [(), (True,), (True, True)]
+        for tokens in (1, 64, 2048, 16384)
+    ),
+    *(QuantisedSwiGLU(tokens, 14336) for tokens in (1, 1024, 8192)),
     SwiGLUBackward(8192, 14336),
     RoPEBackward(16384, 32, 8, 128),
     CausalSoftmaxBackward(32, 2048, 2048),
     MaskedSoftmaxBackward(2, 32, 2048),
     MaskedSoftmaxBackward(2, 32, 2048, softcap=50.0),
+    *(RMSNormBackward(rows, 4096) for rows in (2560, 4096)),
+    *(RMSNormBackward(2**26 // width, width) for width in NORM_WIDTHS),
+    RMSNormBackward(16384, 4096, adds=True),
 ]
-HOST_ROWS: list[Workload] = [SwiGLU(1, 14336), CausalSoftmax(32, 1, 128), RoPE(1, 32, 8, 128)]
+HOST_ROWS: list[Workload] = [
+    SwiGLU(1, 14336),
+    CausalSoftmax(32, 1, 128),
+    RoPE(1, 32, 8, 128),
+    RMSNorm(1, 4096),
+    RoPEAndCache(1, 32, 8, 128, is_normed=True),
+]
 CPU_ROWS: list[Workload] = [
     *(SwiGLU(tokens, 14336) for tokens in (1, 1024)),
     *(RoPE(tokens, 32, 8, 128) for tokens in (1, 2048)),
@@ -52,6 +88,10 @@ CPU_ROWS: list[Workload] = [
     CausalSoftmax(32, 1024, 1024),
     MaskedSoftmax(1, 32, 1024),
     GeGLU(1024, 14336),
+    *(RMSNorm(rows, 4096) for rows in (1, 4096)),
+    RMSNormBackward(4096, 4096),
+    RoPEAndCache(2048, 32, 8, 128, is_normed=True),
+    QuantisedSwiGLU(1024, 14336),
 ]
 
 
@@ -79,8 +119,8 @@ def negate(a: Tensor, b: Tensor) -> None:
 
 def measure_row(table: Table, workload: Workload, dtype: torch.dtype, peers: list[str]) -> dict[str, float]:
     device = torch.device(table.device)
-    sets = range(timing.input_sets_needed(workload.elements_moved * dtype.itemsize))
-    size = workload.elements_moved // 2
+    sets = range(timing.input_sets_needed(workload.bytes_moved(dtype)))
+    size = workload.bytes_moved(dtype) // dtype.itemsize // 2
     pairs = [[torch.randn(size, dtype=dtype, device=device) for _ in range(2)] for _ in sets]
     if table.baseline == "torch.mul":
         row = {"torch.mul": table.measure(torch.mul, pairs)}

@@ -3,10 +3,12 @@
 from . import _lazy_sharding, nn  # noqa: F401
 from ._descriptor import TensorDescriptor
 from ._errors import DescriptorError, Status
-from ._gated import SwiGLUDescriptor, geglu, gelu_and_mul, silu_and_mul, swiglu
+from ._gated import SwiGLUDescriptor, geglu, gelu_and_mul, silu_and_mul, silu_and_mul_fp8, swiglu
 from ._models.patching import patch, unpatch
 from ._native import __version__, build_info
+from ._norm import add_rms_norm, rms_norm
 from ._rope import RoPEAlgo, RoPEDescriptor, rope, rope_qk
+from ._rope_cache import rope_and_cache_
 from ._rope_tables import rope_tables
 from ._softmax import CausalSoftmaxDescriptor, causal_softmax, masked_softmax
 
@@ -19,6 +21,7 @@ __all__ = [
     "SwiGLUDescriptor",
     "TensorDescriptor",
     "__version__",
+    "add_rms_norm",
     "build_info",
     "causal_softmax",
     "geglu",
@@ -26,10 +29,13 @@ __all__ = [
     "masked_softmax",
     "nn",
     "patch",
+    "rms_norm",
     "rope",
+    "rope_and_cache_",
     "rope_qk",
     "rope_tables",
     "silu_and_mul",
+    "silu_and_mul_fp8",
     "swiglu",
     "unpatch",
 ]

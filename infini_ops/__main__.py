@@ -11,14 +11,17 @@ import torch
 
 from . import build_info
 from ._check import timing
+from ._check.serving import QuantisedSwiGLU, RoPEAndCache
 from ._check.system import describe_system
 from ._check.variants import Variant, variants
 from ._check.workloads import (
+    AddRMSNorm,
     CausalSoftmax,
     GeGLU,
     MaskedSoftmax,
     PackedGeGLU,
     PackedSwiGLU,
+    RMSNorm,
     RoPE,
     SwiGLU,
     Workload,
@@ -37,6 +40,10 @@ WORKLOADS = [
     PackedSwiGLU(1024, 14336),
     GeGLU(1024, 14336),
     PackedGeGLU(1024, 14336),
+    RMSNorm(1024, 4096),
+    AddRMSNorm(1024, 4096),
+    RoPEAndCache(1024, 32, 8, 128),
+    QuantisedSwiGLU(1024, 14336),
 ]
 
 
@@ -66,7 +73,7 @@ def check_variants(device: torch.device) -> bool:
             for variant, dtype in cases
             if (failure := failure_of(variant, DTYPES[dtype], device))
         ]
-        summary = f"{operator:<10}{len(cases) - len(failures):>4} of {len(cases)} variants are right"
+        summary = f"{operator:<18}{len(cases) - len(failures):>4} of {len(cases)} variants are right"
         print(summary, *failures[:MOST_FAILURES_SHOWN], sep="\n", flush=True)
         all_right &= not failures
     return all_right
@@ -79,7 +86,7 @@ def check(workload: Workload, dtype: torch.dtype, device: torch.device) -> bool:
     error = max(float(expected.error_of(actual).max()) for expected, actual in pairs)
 
     measure: timing.Measure = timing.gpu_time if device.type == "cuda" else timing.wall_time
-    spare_sets = timing.input_sets_needed(workload.elements_moved * dtype.itemsize) - 1
+    spare_sets = timing.input_sets_needed(workload.bytes_moved(dtype)) - 1
     input_sets = [inputs, *(tuple(map(torch.clone, inputs)) for _ in range(spare_sets))]
     ours, eager = measure(workload.ours, input_sets), measure(workload.eager, input_sets)
 

@@ -48,3 +48,9 @@ def require_numbers(source: str, names: str, *values: object) -> None:
 
 def value_error(source: str, problem: str, status: Status = Status.BAD_PARAM) -> ValueError:
     return ValueError(status_message(source, status, problem))
+
+
+def require_pair(source: str, names: str, out: object) -> None:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        given = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
+        raise value_error(source, f"out must be a pair ({names}), got {given}")

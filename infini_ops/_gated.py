@@ -1,6 +1,7 @@
 """Gated activations."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from ._tracing import register_tracing
 
 register_tracing("swiglu", "_swiglu_backward", "silu_and_mul", "_silu_and_mul_backward")
 register_tracing("geglu", "_geglu_backward", "gelu_and_mul", "_gelu_and_mul_backward")
+register_tracing("silu_and_mul_fp8")
 
 _swiglu = functional("swiglu")
 _silu_and_mul = functional("silu_and_mul")
@@ -73,6 +75,16 @@ def silu_and_mul(
         return _silu_and_mul(gate_up, *options)
     ops.silu_and_mul_out.default(out, gate_up, *options)
     return out
+
+
+def silu_and_mul_fp8(gate_up: Tensor) -> tuple[Tensor, Tensor]:
+    """Computes `silu_and_mul` and quantises each row, in one pass. It is for inference only.
+
+    Returns:
+        float8_e4m3fn values `[..., n]` and float32 scales `[..., 1]`, whose product is the result. A scale is
+        its row's largest magnitude over 448. Both are as `torch._scaled_mm` takes them.
+    """
+    return cast("tuple[Tensor, Tensor]", ops.silu_and_mul_fp8.default(gate_up))
 
 
 def geglu(up: Tensor, gate: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:

@@ -15,6 +15,11 @@ def functional(name: str) -> Callable[..., Tensor]:
     return overload
 
 
+def on_meta(value: Any) -> Any:
+    """Keeps only the shape and dtype of a tensor."""
+    return torch.empty(value.shape, dtype=value.dtype, device="meta") if isinstance(value, Tensor) else value
+
+
 class Operator:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -36,9 +41,4 @@ class Operator:
 
     def check_shapes(self, outs: Sequence[Any], arguments: Sequence[Any]) -> list[Tensor]:
         """Validates all but devices and strides, and returns the outputs as meta tensors."""
-
-        def on_meta(value: Any) -> Any:
-            is_tensor = isinstance(value, Tensor)
-            return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_tensor else value
-
         return list(self.check([*map(on_meta, outs)], *map(on_meta, arguments)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
-from ._errors import value_error
+from ._errors import require_pair
 from ._native import ops
 from ._tracing import register_tracing
 
@@ -80,10 +80,7 @@ def rope_qk(
     if out is None:
         rotated = ops.rope_qk.default(q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
         return cast("tuple[Tensor, Tensor]", rotated)
-    if not isinstance(out, (tuple, list)) or len(out) != 2:
-        given = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
-        problem = f"out must be a pair (q_out, k_out), got {given}"
-        raise value_error("rope_qk", problem)
+    require_pair("rope_qk", "q_out, k_out", out)
     ops.rope_qk_out.default(*out, q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
     return out
 

@@ -115,7 +115,8 @@ class Example:
         data = data or self.data
         if self.name.startswith("rope"):
             return tuple(exact.rope(x, *self.rest) for x in data)
-        return (getattr(exact, self.name)(*data, *self.rest, **self.options),)
+        expected = getattr(exact, self.name)(*data, *self.rest, **self.options)
+        return expected if isinstance(expected, tuple) else (expected,)
 
     def plain(self, *data):
         """The float64 formula, for autograd to differentiate."""
@@ -141,8 +142,15 @@ OPERATORS = [
     "silu_and_mul",
     "geglu",
     "gelu_and_mul",
+    "rms_norm",
+    "add_rms_norm",
 ]
+SERVING_OPERATORS = ["rope_and_cache_", "silu_and_mul_fp8"]  # which have no gradient and no out=
 CLAMPED = {"alpha": 1.702, "limit": 7.0, "up_bias": 1.0}  # as in gpt-oss
+
+
+def backward_op(name):
+    return f"_{name.removeprefix('add_')}_backward"
 
 
 def example(name, dtype=torch.float32, device="cpu", batch=2, seq=5):
@@ -152,7 +160,12 @@ def example(name, dtype=torch.float32, device="cpu", batch=2, seq=5):
         rest = [torch.randint(20, (batch, seq), device=device), *tables(20, 8, dtype=dtype, device=device)]
         return Example(name, [wide((batch, seq, count, 16), dtype, device) for count in heads], rest)
     shape = (batch, 4, seq, 2 * seq + 6)
-    data = [wide(shape, dtype, device) for _ in range(2 if name.endswith("glu") else 1)]
+    data = [
+        wide(shape, dtype, device) for _ in range(2 if name.endswith("glu") or name.startswith("add") else 1)
+    ]
+    if name.endswith("norm"):
+        options = {"eps": 0.01, "weight_offset": 1.0} if name == "add_rms_norm" else {}
+        return Example(name, data, [wide(shape[-1], dtype, device)], options)
     if name == "masked_softmax":
         options = {"scale": 0.5, "softcap": 20.0, "sinks": wide(4, dtype, device).clamp(-3, 3)}
         return Example(name, data, [additive_mask((batch, 1, *shape[2:]), dtype, device)], options)

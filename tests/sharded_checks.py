@@ -20,7 +20,14 @@ from transformer import Transformer, batches
 
 # How many leading dimensions may stay sharded.
 LOCAL_DIMS = {"rope": 3, "rope_qk": 3, "causal_softmax": 2, "masked_softmax": 3}
-LOCAL_DIMS |= {"swiglu": 4, "geglu": 4, "silu_and_mul": 3, "gelu_and_mul": 3}
+LOCAL_DIMS |= {
+    "swiglu": 4,
+    "geglu": 4,
+    "silu_and_mul": 3,
+    "gelu_and_mul": 3,
+    "rms_norm": 3,
+    "add_rms_norm": 3,
+}
 PLACEMENTS = [*map(Shard, range(4)), Replicate(), Partial()]
 
 
@@ -96,6 +103,37 @@ def masks_and_sinks(mesh):
         torch.testing.assert_close(whole(actual), results(x, mask, sinks))
 
 
+def weights_that_learn(mesh):
+    def results(*tensors):
+        inputs = [tensor.detach().requires_grad_() for tensor in tensors]
+        outputs = infini_ops.add_rms_norm(*inputs)
+        return [*outputs, *torch.autograd.grad(outputs, inputs, outputs)]
+
+    x, weight = (
+        wide(shape, torch.float64, mesh.device_type) for shape in [(1, 5, 8), 8]
+    )  # a rank may get no rows
+    for residual, dim, theirs in itertools.product([x * 2, x.float()], range(3), [Replicate(), Shard(0)]):
+        actual = results(
+            spread(x, mesh, Shard(dim)), spread(residual, mesh, Shard(dim)), spread(weight, mesh, theirs)
+        )
+        assert actual[-1].placements == (Partial() if dim < 2 else Replicate(),)
+        torch.testing.assert_close(whole(actual), results(x, residual, weight))
+    with pytest.raises(ValueError, match="a weight that learns must be a DTensor"):
+        results(spread(x, mesh, Shard(1)), spread(x, mesh, Shard(1)), weight)
+
+
+def quantised_rows(mesh):
+    gate_up = wide((3, 16), device=mesh.device_type)
+    for dim in (0, 1):
+        results = infini_ops.silu_and_mul_fp8(spread(gate_up, mesh, Shard(dim)))
+        for result, single in zip(results, infini_ops.silu_and_mul_fp8(gate_up), strict=True):
+            assert result.placements == (Replicate() if dim else Shard(0),)
+            assert_accurate(
+                result.to_local(),
+                exact.Exact(single.double() if dim else single.double().chunk(2)[mesh.get_local_rank()]),
+            )
+
+
 def writes(mesh):
     for name, placement in itertools.product(OPERATORS, PLACEMENTS):
         call = example(name, device=mesh.device_type)
@@ -143,7 +181,10 @@ def second_derivatives(mesh):
     for name, dim in itertools.product(OPERATORS, range(4)):
         call = example(name, torch.float64, mesh.device_type, seq=4)
         data = [spread(x, mesh, Shard(dim)).requires_grad_() for x in call.data]
-        torch.testing.assert_close(whole(curvature(call, data)), curvature(call, call.requiring_grad()))
+        expected = curvature(call, call.requiring_grad())
+        if name.endswith("norm"):  # the formula multiplies by the weight
+            call.rest = [spread(call.rest[0], mesh, Replicate())]
+        torch.testing.assert_close(whole(curvature(call, data)), expected)
 
 
 def gradients_of_tables(mesh):
@@ -214,6 +255,8 @@ TWO_RANK_CHECKS = [
     mixed_placements,
     positions_and_tables,
     masks_and_sinks,
+    weights_that_learn,
+    quantised_rows,
     writes,
     bad_calls,
     second_derivatives,

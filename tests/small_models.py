@@ -33,6 +33,7 @@ FAMILIES = {
         ["rope_qk", "swiglu"],
     ),
 }
+NORMS_IN_LAYER = {"qwen3": 4, "gemma2": 4, "gemma3_text": 6, "gpt_neox": 0, "gptj": 0}  # others have two
 
 
 def small_config(family, **options):
@@ -53,7 +54,9 @@ def small_model(family, attention="eager", device="cpu", dtype=torch.float32, **
     experts = {"experts_implementation": "batched_mm"} if family == "gpt_oss" else {}
     model = AutoModelForCausalLM.from_config(config, attn_implementation=attention, **experts)
     for name, parameter in model.named_parameters():
-        if "norm" not in name and "ln_" not in name:
+        if "norm" in name or "ln_" in name:
+            parameter.data += 0.2 * torch.randn_like(parameter)
+        else:
             # Large enough for attention to decide the tokens, and for gpt-oss to reach its limit.
             torch.nn.init.normal_(
                 parameter, std=0.5 if name.endswith(("sinks", "experts.gate_up_proj")) else 0.15
@@ -107,6 +110,8 @@ def counting_our_operators():
 def expected_counts(family, attention="eager", backward=False):
     names = FAMILIES[family][1] + ["masked_softmax"] * (attention == "eager")
     counts = Counter((names + [f"_{name}_backward" for name in names] * backward) * LAYERS)
+    if in_layer := NORMS_IN_LAYER.get(family, 2):
+        counts.update((["rms_norm"] + ["_rms_norm_backward"] * backward) * (in_layer * LAYERS + 1))
     if backward and family == "gpt_oss":
         counts["_softmax_with_sink_shares"] = counts.pop("masked_softmax")
     return counts

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from gated_kinds import GATED_KINDS
-from helpers import OPERATORS, assert_accurate, example, gradients_like, strided, tables, wide
+from helpers import OPERATORS, assert_accurate, backward_op, example, gradients_like, strided, tables, wide
 from infini_ops import causal_softmax, rope, rope_qk, swiglu
 from infini_ops._check import exact
 
@@ -129,6 +129,7 @@ def test_what_is_saved_and_that_it_is_left_alone(name, device):
         outputs = call(*data)
     needed = {"causal_softmax": outputs, "masked_softmax": [*outputs, *data]}.get(name, data)  # x for its cap
     needed = call.rest if name.startswith("rope") else needed
+    needed = {"rms_norm": [*data, *call.rest], "add_rms_norm": [outputs[-1], *call.rest]}.get(name, needed)
     assert [t.data_ptr() for t in saved] == [t.data_ptr() for t in needed]
 
     watched = [*saved, *grads]
@@ -157,7 +158,7 @@ def test_backward_runs_our_kernel(name, device):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         torch.autograd.backward(outputs, outputs)
     names = {event.name for event in profile.events()}
-    assert f"infini::_{name}_backward" in names
+    assert f"infini::{backward_op(name)}" in names
     assert "aten::mul" not in names
 
 

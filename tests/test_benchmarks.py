@@ -10,14 +10,23 @@ import torch
 import models
 import peers
 import run as benchmark
-from backward import CausalSoftmaxBackward, MaskedSoftmaxBackward, RoPEBackward, SwiGLUBackward
+from backward import (
+    CausalSoftmaxBackward,
+    MaskedSoftmaxBackward,
+    RMSNormBackward,
+    RoPEBackward,
+    SwiGLUBackward,
+)
 from helpers import assert_accurate
+from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
 from infini_ops._check.workloads import (
+    AddRMSNorm,
     CausalSoftmax,
     GeGLU,
     MaskedSoftmax,
     PackedGeGLU,
     PackedSwiGLU,
+    RMSNorm,
     RoPE,
     SwiGLU,
 )
@@ -35,6 +44,8 @@ WORKLOADS = [
     *(kind(3, 5, 9) for kind in (CausalSoftmax, CausalSoftmaxBackward)),
     *(kind(5, 4, 2, 16) for kind in (RoPE, RoPEBackward)),
     RoPE(5, 4, 0, 16),
+    *(kind(5, 24) for kind in (RMSNorm, AddRMSNorm, RMSNormBackward)),
+    RMSNormBackward(5, 24, adds=True),
 ]
 
 
@@ -55,6 +66,20 @@ def test_the_in_place_call_overwrites_its_inputs_with_the_formula(workload, devi
     for result, right in zip(results if isinstance(results, tuple) else [results], expected, strict=True):
         assert any(result is tensor for tensor in inputs)
         assert_accurate(result, right)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [QuantisedSwiGLU(5, 24), *(RoPEAndCache(21, 4, 2, 16, *options) for options in [(), (True, True)])],
+    ids=repr,
+)
+def test_the_contenders_of_a_serving_row_compute_the_formula(workload, device):
+    inputs = workload.inputs(torch.float32, torch.device(device))
+    expected, calls = workload.expected(*inputs), peers.contenders(workload, [inputs], [])
+    assert ("separate" in calls) == isinstance(workload, RoPEAndCache)
+    for call in calls.values():
+        for result, right in zip(call(*map(torch.clone, inputs)), expected, strict=True):
+            assert_accurate(result, right)
 
 
 def test_a_table_is_printed_and_stored(monkeypatch, capsys, tmp_path):

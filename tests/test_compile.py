@@ -180,13 +180,15 @@ class Attention(torch.nn.Module):
         infini_ops.rope_qk(q, k, pos_ids, sin, cos, out=(q, k))
         v = infini_ops.rope(v, pos_ids, sin, cos, infini_ops.RoPEAlgo.GPT_J)
         scores = torch.einsum("bshd,bthd->bhst", q, torch.cat([history, k], dim=1))
-        sinks = sin[0, :2]
+        sinks, weight = sin[0, :2], cos[:2].flatten()
         return (
             infini_ops.causal_softmax(scores, scale=0.25),
             infini_ops.causal_softmax(scores, mask=scores[:, :1] > 0, window=3, softcap=5.0, sinks=sinks),
             infini_ops.masked_softmax(scores, scores[:, :1, :1], sinks=sinks),
             infini_ops.silu_and_mul(infini_ops.swiglu(q, v, limit=2.0)),
             infini_ops.gelu_and_mul(infini_ops.geglu(q, v), approximate="tanh"),
+            *infini_ops.add_rms_norm(infini_ops.rms_norm(q, weight), v, weight, weight_offset=1.0),
+            infini_ops.silu_and_mul_fp8(v)[1],
         )
 
 

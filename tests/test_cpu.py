@@ -19,10 +19,20 @@ def test_lesser_instruction_sets(isa):
     assert chosen.stdout.strip() == isa
 
     files = [
-        f"tests/test_{family}.py" for family in ("backward", "gated", "rope", "softmax", "softmax_options")
+        f"tests/test_{family}.py"
+        for family in (
+            "backward",
+            "gated",
+            "norm",
+            "quantised",
+            "rope",
+            "rope_cache",
+            "softmax",
+            "softmax_options",
+        )
     ]
     # On a CPU, the last of WIDTHS takes the same path as the one before it.
-    quick = f"not infinicore and not enough_rows and not {WIDTHS[-1]}"
+    quick = f"not infinicore and not graph and not enough_rows and not {WIDTHS[-1]}"
     tests = run_python(
         "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "not gpu", "-k", quick, *files, **setting
     )

@@ -9,10 +9,12 @@ from torch.autograd import forward_ad
 
 from helpers import OPERATORS, assert_accurate, example, tables, wide
 from infini_ops import (
+    add_rms_norm,
     causal_softmax,
     geglu,
     gelu_and_mul,
     masked_softmax,
+    rms_norm,
     rope,
     rope_qk,
     silu_and_mul,
@@ -53,6 +55,9 @@ def small_cases(device):
         "softmax, bool mask": (lambda x, s: masked_softmax(x, keeps, scale=2, sinks=s), [(2, 3, 2), (2,)]),
         "softmax": (lambda x: causal_softmax(x, scale=0.7), [(2, 3, 4)]),
         "softmax, negative scale": (lambda x: causal_softmax(x, scale=-2), [(3, 3)]),
+        "rms_norm": (lambda x, weight: rms_norm(x, weight, 0.1, weight_offset=0.5), [(2, 2, 3), (3,)]),
+        "rms_norm, one row": (rms_norm, [(4,), (4,)]),
+        "add_rms_norm": (add_rms_norm, [(2, 3), (2, 3), (3,)]),
         "rope": (lambda x: rope(x, pos_ids, sin, cos), [(2, 2, 1, 4)]),
         "rope, partial": (lambda x: rope(x, pos_ids[:1], sin, cos, 0, rotary_dim=4), [(2, 2, 5)]),
         "rope_qk": (lambda q, k: rope_qk(q, k, None, sin, cos, 0), [(3, 2, 4), (3, 1, 4)]),

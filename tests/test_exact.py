@@ -47,6 +47,16 @@ def test_softmax_formula_with_options():
         )
 
 
+def test_rms_norm_formulas():
+    x, weight, grad, grad_sum = (
+        wide(shape, torch.float64).requires_grad_() for shape in [(5, 7), 7, (5, 7), (5, 7)]
+    )
+    by_torch = torch.nn.functional.rms_norm(x, [7], weight + 0.5, eps=0.1)
+    torch.testing.assert_close(exact.rms_norm(x, weight, 0.1, 0.5).value, by_torch, rtol=1e-13, atol=0)
+    gradients = [e.value for e in exact.rms_norm_backward(grad, x, weight, grad_sum, 0.1, 0.5)]
+    torch.testing.assert_close(gradients, torch.autograd.grad((by_torch, x), (x, weight), (grad, grad_sum)))
+
+
 @pytest.mark.parametrize(("algo", "pairs"), [(0, [(0, 1), (2, 3)]), (1, [(0, 2), (1, 3)])])
 def test_rope_formula_is_complex_multiplication(algo, pairs):
     x, (sin, cos) = wide((1, 1, 5), torch.float64), tables(3, 2, dtype=torch.float64)

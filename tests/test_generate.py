@@ -4,6 +4,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Llama
 
 import generate
 from helpers import run_python
+from small_models import LAYERS, small_model
 
 LLAMA3_SCALING = {
     "rope_type": "llama3",
@@ -38,12 +39,21 @@ def test_random_weights_give_the_tokens_of_transformers(options, device):
     )
     model = LlamaForCausalLM(config).to(device).eval()
     for name, parameter in model.named_parameters():
-        if "norm" not in name:
-            torch.nn.init.normal_(parameter, std=0.15)  # large enough for attention to decide the tokens
+        torch.nn.init.normal_(parameter, "norm" in name, 0.15)  # enough for attention to decide the tokens
     prompt = torch.randint(500, (13,)).tolist()
     tokens = list(generate.generate(model, prompt, 40))
     assert tokens == stock_tokens(model, prompt, 40)
     assert len(set(tokens)) > 20
+
+
+@pytest.mark.gpu
+def test_a_gpu_replays_the_decode_step():
+    model = small_model("llama", device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        tokens = list(generate.generate(model, [5, 6, 7], 20))
+    assert tokens == stock_tokens(model, [5, 6, 7], 20)
+    calls = sum(event.name == "infini::rope_and_cache_" for event in profile.events())
+    assert calls == 2 * LAYERS  # for the prompt, and to record the graph
 
 
 def test_a_real_model_gives_the_text_of_transformers():

@@ -6,6 +6,7 @@ import torch
 import infini_ops
 from helpers import OPERATORS, Example, assert_accurate, example, run_python, tables, wide
 from infini_ops._check import exact
+from serving_calls import CacheCall
 
 pytestmark = pytest.mark.gpu
 
@@ -60,13 +61,24 @@ def capture_first_calls():
     calls.append(
         Example("causal_softmax", [wide((2, 50_000), device="cuda")], [])
     )  # a cluster, if there are any
+    cache_call, gate_up = (
+        CacheCall(device="cuda", normed="qk", float8="kv"),
+        torch.zeros(3, 64, device="cuda"),
+    )
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = [call() for call in calls]
+        cache_call.run()
+        quantised = infini_ops.silu_and_mul_fp8(gate_up)
+    gate_up.normal_()
+    cache_call.slots[2] = -1
+    cache_call.k_scale.fill_(0.7)
     for call in calls:
         for x in call.data:
             x.copy_(wide(x.shape, device="cuda"))
-    graph.replay()
+    cache_call.check(graph.replay)
+    for actual, expected in zip(quantised, exact.silu_and_mul_fp8(gate_up), strict=True):
+        assert_accurate(actual, expected)
     for call, result in zip(calls, results, strict=True):
         call.assert_right(result)
 
@@ -87,6 +99,20 @@ def test_backward_in_a_captured_graph(name):
     graph.replay()
     data = call.requiring_grad()
     assert all(map(torch.equal, captured, torch.autograd.grad(call(*data), data, grads)))
+
+
+@pytest.mark.parametrize("width", [128, 20_000, 70_000])
+def test_a_weights_gradient_in_a_captured_graph(width):
+    x, weight, graph = (
+        torch.zeros(50, width, device="cuda"),
+        wide(width, device="cuda").requires_grad_(),
+        torch.cuda.CUDAGraph(),
+    )
+    with torch.cuda.graph(graph):
+        (captured,) = torch.autograd.grad(infini_ops.rms_norm(x, weight), weight, x)
+    x.normal_()
+    graph.replay()
+    assert_accurate(captured, exact.rms_norm_backward(x, x, weight)[1])
 
 
 def huge(*shape):
@@ -111,6 +137,41 @@ def test_gate_up_past_32_bits(width):
     expected = exact.swiglu_backward(y[rows], *reversed(gate_up[rows].chunk(2, -1)))
     for actual, half in zip(reversed(gate_up.grad[rows].chunk(2, -1)), expected, strict=True):
         assert_accurate(actual, half)
+
+
+@pytest.mark.parametrize("shape", [(1_048_577, 4096), (2**30 + 5, 2)])
+def test_rms_norm_past_32_bits(shape):
+    x, weight = huge(*shape), wide(shape[1], device="cuda")
+    rows, grad = samples(len(x)), torch.zeros_like(x)
+    grad[rows] = x[rows].flip(0)
+    grad_x, grad_weight = torch.ops.infini._rms_norm_backward(grad, x, weight, None, 1e-6, 0.0, True)
+    for actual, expected in zip(
+        (grad_x[rows], grad_weight), exact.rms_norm_backward(grad[rows], x[rows], weight), strict=True
+    ):
+        assert_accurate(actual, expected)
+    expected = exact.add_rms_norm(x[rows], grad[rows], weight)
+    for actual, right in zip(infini_ops.add_rms_norm(x, grad, weight, out=(x, grad)), expected, strict=True):
+        assert_accurate(actual[rows], right)
+
+
+def test_float8_rows_past_32_bits():
+    gate_up = huge(149_910, 28672)
+    rows = samples(len(gate_up))
+    for actual, expected in zip(
+        infini_ops.silu_and_mul_fp8(gate_up), exact.silu_and_mul_fp8(gate_up[rows]), strict=True
+    ):
+        assert_accurate(actual[rows], expected)
+
+
+def test_rope_and_cache_past_32_bits():
+    qkv, (sin, cos) = huge(1_048_577, 34, 128), tables(100, 64, device="cuda")
+    pos_ids, rows = torch.randint(100, qkv.shape[:1], device="cuda"), samples(len(qkv))
+    q, k, v = qkv.split([32, 1, 1], dim=1)
+    expected = exact.rope(qkv[rows, :33], pos_ids[rows], sin, cos)
+    caches, slots = qkv.new_empty(2, len(qkv), 1, 1, 128), torch.arange(len(qkv), device="cuda")
+    infini_ops.rope_and_cache_(q, k, v, pos_ids, sin, cos, *caches, slots)
+    assert_accurate(qkv[rows, :33], expected)
+    assert torch.equal(caches[:, :, 0], torch.stack([k, v]))
 
 
 def test_rope_past_32_bits():

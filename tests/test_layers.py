@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from transformers import AutoConfig, LlamaConfig
-from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRotaryEmbedding
+from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
+from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm, LlamaRotaryEmbedding
 
 import infini_ops
 from helpers import additive_mask, assert_accurate, wide
@@ -20,6 +21,7 @@ LINEAR = {"rope_type": "linear", "factor": 2.0}
 LAYERS = {
     "RotaryEmbedding": lambda: nn.RotaryEmbedding(16, 8, 500, algo=0, rotary_dim=8, scaling=LINEAR),
     "CausalSoftmax": lambda: nn.CausalSoftmax(0.5, window=3, softcap=4.0),
+    "RMSNorm": lambda: nn.RMSNorm(16, 0.01, weight_offset=0.25),
     "SwiGLU": nn.SwiGLU,
     "GatedMLP": lambda: nn.GatedMLP(16, 24, activation="gelu", bias=True),
 }
@@ -44,7 +46,7 @@ def rotated(x, positions, length=4096):
 def test_copies_and_pickles(name, device):
     layer, x = LAYERS[name]().to(device), heads(device=device)
     stored = pickle.dumps(layer, protocol=2)
-    module = {"Rot": "_rotary", "Cau": "_softmax"}.get(name[:3], "_gated")
+    module = {"Rot": "_rotary", "Cau": "_softmax", "RMS": "_norm"}.get(name[:3], "_gated")
     assert f"infini_ops.nn.{module}\n{name}".encode() in stored  # stored pickles name it, so it must not move
     for twin in (copy.deepcopy(layer), pickle.loads(stored)):
         assert torch.equal(twin(x), layer(x))
@@ -75,6 +77,7 @@ def test_reprs():
     assert [repr(make()).splitlines()[:2][-1].strip() for make in LAYERS.values()] == [
         f"RotaryEmbedding(16, max_positions=8, base=500, algo=GPT_J, rotary_dim=8, scaling={LINEAR})",
         "CausalSoftmax(scale=0.5, window=3, softcap=4.0)",
+        "RMSNorm(16, eps=0.01, weight_offset=0.25)",
         "SwiGLU()",
         "activation='gelu'",
     ]
@@ -84,6 +87,29 @@ def test_causal_softmax(dtype, device):
     x, mask, sinks = heads(5, dtype, device), additive_mask(16, dtype, device), wide(5, dtype, device)
     y = LAYERS["CausalSoftmax"]()(x, mask, sinks)
     assert_accurate(y, exact.causal_softmax(x, 0.5, mask, window=3, softcap=4.0, sinks=sinks))
+
+
+@pytest.mark.parametrize(
+    ("stock", "weight_offset"), [(torch.nn.RMSNorm, 0), (LlamaRMSNorm, 0), (Gemma2RMSNorm, 1)]
+)
+def test_rms_norm_stands_in_for_others(stock, weight_offset, device):
+    theirs, ours = (
+        stock(16, eps=0.01).to(device),
+        nn.RMSNorm(16, 0.01, weight_offset=weight_offset, device=device),
+    )
+    assert torch.equal(ours.weight, theirs.weight)
+    torch.nn.init.normal_(theirs.weight)
+    ours.load_state_dict(theirs.state_dict())
+    x, grad = heads(device=device).requires_grad_(), torch.randn(2, 5, 4, 16, device=device)
+    actual, expected = (
+        [layer(x), *torch.autograd.grad(layer(x), (x, layer.weight), grad)] for layer in (ours, theirs)
+    )
+    torch.testing.assert_close(actual, expected)
+
+
+def test_rms_norm_refuses_a_bad_option_at_once():
+    with pytest.raises(ValueError, match="eps must not be negative"):
+        nn.RMSNorm(16, -1e-6)
 
 
 def test_swiglu(dtype, device):

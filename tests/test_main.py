@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, run_python
+from helpers import OPERATORS, SERVING_OPERATORS, run_python
 from infini_ops import __main__ as main_job
 from infini_ops._check.variants import variants
 from infini_ops._check.workloads import GeGLU, SwiGLU
@@ -18,8 +18,11 @@ def test_the_main_job_checks_every_operator(device):
     process = run_python("-m", "infini_ops", "--device", device)
     assert process.returncode == 0, process.stderr
     assert f"built against torch {torch.__version__}" in process.stdout
-    assert [line.split()[0] for line in process.stdout.splitlines() if line.endswith(" ok")] == OPERATORS
-    assert re.findall(r"(\w+) +(\d+) of \2 variants", process.stdout)[-1][0] == "softmax"
+    assert [line.split()[0] for line in process.stdout.splitlines() if line.endswith(" ok")] == [
+        *OPERATORS,
+        *SERVING_OPERATORS,
+    ]
+    assert re.findall(r"(\w+) +(\d+) of \2 variants", process.stdout)[-1][0] == "rope_and_cache_"
 
 
 def test_the_main_job_fails_on_a_wrong_result(monkeypatch, capsys):
@@ -67,7 +70,7 @@ def test_the_variants_launch_every_kernel_of_the_build():
     launched = {event.name for event in profile.events() if re.match(r"void infini::.*_kernel<", event.name)}
 
     binary = Path(infini_ops._C.__file__).read_bytes()
-    symbols = re.findall(rb"(?<=\0)_ZN6infini\w*(?:map|row|rope)_kernelI\w+(?=\0)", binary)
+    symbols = re.findall(rb"(?<=\0)_ZN6infini\w*(?:map|row|rope|cache|backward|sum)_kernelI\w+(?=\0)", binary)
     built = set(subprocess.check_output("c++filt", input=b"\n".join(symbols)).decode().splitlines())
     if not any("Tiling)1" in name for name in launched):  # this GPU or its code has no clusters
         built = {name for name in built if "Tiling)1" not in name}

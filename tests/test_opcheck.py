@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from helpers import OPERATORS, example, strided, tables, wide
+from helpers import OPERATORS, backward_op, example, strided, tables, wide
+from serving_calls import CacheCall
 
 LAYOUTS = {
     "contiguous": lambda x: x,
@@ -21,20 +22,30 @@ def calls_for(name, layout, device):
     backward = {
         "causal_softmax": lambda: [*outs, *call(), 0.5],
         "masked_softmax": lambda: [*outs, *call(), *call.data, False, 0.5, None, 20.0],
+        "rms_norm": lambda: [*outs, *call.arguments, None, 0.1, 0.0, False],
+        "add_rms_norm": lambda: [outs[0], call.data[0], *call.rest, outs[1], 0.1, 1.0, True],
     }.get(name, lambda: [*outs, *(call.rest or call.data), *call.options.values()])()
     calls = {
         name: [*call.requiring_grad(), *call.rest, *call.options.values()],
         f"{name}_out": [*outs, *call.arguments],
-        f"_{name}_backward": backward,
+        backward_op(name): backward,
     }
     if layout == "contiguous":
-        calls |= {f"_check_{name}": [[], *call.arguments], f"_check__{name}_backward": [[], *backward]}
+        calls |= {f"_check_{name}": [[], *call.arguments], f"_check_{backward_op(name)}": [[], *backward]}
     return calls
 
 
 def other_calls(device):
     with_shares = [wide((2, 3, 4), device=device), None, wide(2, device=device), True, 0.5, 2, None]
+    rows, weight = wide((3, 8), device=device), wide(8, device=device)
+    mixed = [rows.bfloat16(), rows.t().contiguous().t(), weight, rows, 0.1, 0.0, True]
+    cache = CacheCall(device=device, normed="qk").arguments  # opcheck cannot compare float8 inputs
     return {
+        "_mixed_rms_norm_backward": mixed,
+        "_check__mixed_rms_norm_backward": [[], *mixed],
+        "silu_and_mul_fp8": [rows.t().contiguous().t()],
+        "_check_silu_and_mul_fp8": [[], rows],
+        **dict.fromkeys(["rope_and_cache_", "_check_rope_and_cache", "_rope_and_stage"], cache),
         "_softmax_with_sink_shares": with_shares,
         "_check__softmax_with_sink_shares": [[], *with_shares],
         "_check_device": ["swiglu", torch.device(device)],

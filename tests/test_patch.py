@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import pickle
 import types
 
@@ -142,12 +143,33 @@ def passing_on(function):
         (modeling_llama, "eager_attention_forward", passing_on, "softmax", "other code has replaced"),
         (modeling_llama.LlamaAttention, "forward", passing_on, "RoPE", "other code has replaced"),
         (modeling_llama.LlamaMLP, "forward", passing_on, "gated activation", "other code has replaced"),
+        (modeling_llama.LlamaRMSNorm, "forward", passing_on, "RMSNorm", "other code has replaced"),
     ],
 )
 def test_code_that_is_not_stock_is_left_alone(owner, name, change, part, reason, monkeypatch):
     monkeypatch.setattr(owner, name, change(getattr(owner, name)))
     (given,) = reasons(infini_ops.patch(small_model("llama")), part)
     assert reason in given
+
+
+def test_a_norm_whose_helper_is_replaced_is_left_alone(monkeypatch):
+    model = small_model("gemma2")
+    model.model.norm._norm = torch.tanh
+    assert reasons(infini_ops.patch(model), "RMSNorm") == {"other code has replaced its _norm"}
+    infini_ops.unpatch(model)
+    norm = type(model.model.norm)
+    monkeypatch.setattr(norm, "_norm", passing_on(norm._norm))
+    assert reasons(infini_ops.patch(model), "RMSNorm") == {"other code has replaced a part of Gemma2RMSNorm"}
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss"])
+def test_a_norm_returns_the_dtype_of_stock(family, device):
+    norms = [model.model.norm for model in stock_and_patched(family, device=device)]
+    dtypes = [torch.float32, torch.float16, torch.bfloat16]
+    for of_weight, of_x in itertools.product(dtypes, dtypes):
+        x = torch.randn(3, 64, dtype=of_x, device=device)
+        expected, actual = (norm.to(of_weight)(x) for norm in norms)
+        torch.testing.assert_close(actual, expected, rtol=2 * torch.finfo(of_x).eps + 1e-6, atol=1e-6)
 
 
 def test_a_function_with_new_parameters_is_left_alone(monkeypatch):
@@ -166,7 +188,7 @@ def test_a_function_with_new_parameters_is_left_alone(monkeypatch):
 )
 def test_other_activations(activation, operator):
     (stock, patched), batch = stock_and_patched("llama", hidden_act=activation), padded_batch()
-    assert set(operators_run_by(patched)) == {"rope_qk", "masked_softmax", operator} - {None}
+    assert set(operators_run_by(patched)) == {"rope_qk", "masked_softmax", "rms_norm", operator} - {None}
     assert bool(reasons(infini_ops.patch(patched), "gated activation")) == (operator is None)
     assert_same(train_step(patched, batch), train_step(stock, batch))
 
@@ -362,8 +384,9 @@ def test_a_real_model_gives_the_same_text(attention):
         return tokenizer.decode(ids[0])
 
     expected = text()
-    assert len(infini_ops.patch(model).replaced) == model.config.num_hidden_layers * (
-        2 + (attention == "eager")
+    assert (
+        len(infini_ops.patch(model).replaced)
+        == model.config.num_hidden_layers * (4 + (attention == "eager")) + 1
     )
     assert text() == expected
 

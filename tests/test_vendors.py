@@ -32,31 +32,35 @@ def test_hipify_finds_no_minimum_to_narrow():
     assert not [name for name in files_that_match(r"std::(min|max)\(") if name.endswith(".cu")]
 
 
-def test_bfloat16_rounding_in_software(tmp_path):
-    source = """#include "core/bfloat16.h"
-    extern "C" void round_all(uint32_t* bits, int count) {
-      for (int i = 0; i < count; ++i) bits[i] = infini::nearest_bfloat16(bits[i]);
-    }"""
-    command = [
-        "c++",
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        f"-I{CSRC}",
-        "-x",
-        "c++",
-        "-",
-        "-o",
-        tmp_path / "round.so",
-    ]
+def rounded_in_software(expression, tmp_path):
+    """Floats with every upper half, and the lower halves at which a decision changes; and the expression of each."""
+    source = f"""#include "core/bfloat16.h"
+    #include "core/float8.h"
+    using namespace infini;
+    extern "C" void round_all(uint32_t* bits, int count) {{
+      for (int i = 0; i < count; ++i) bits[i] = {expression};
+    }}"""
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", f"-I{CSRC}", "-xc++", "-", f"-o{tmp_path}/round.so"]
     subprocess.run(command, input=source, text=True, check=True)
 
-    # Every upper half, with the lower halves at which the decision changes.
     lows = torch.tensor([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], dtype=torch.int32)
     bits = (torch.arange(-(2**15), 2**15, dtype=torch.int32)[:, None] << 16 | lows).flatten()
-    expected = bits.view(torch.float32).bfloat16()
+    floats = bits.view(torch.float32).clone()
     ctypes.CDLL(str(tmp_path / "round.so")).round_all(ctypes.c_void_p(bits.data_ptr()), len(bits))
-    torch.testing.assert_close(bits.short().view(torch.bfloat16), expected, rtol=0, atol=0, equal_nan=True)
+    return floats, bits
+
+
+def test_bfloat16_rounding_in_software(tmp_path):
+    floats, bits = rounded_in_software("nearest_bfloat16(bits[i])", tmp_path)
+    torch.testing.assert_close(
+        bits.short().view(torch.bfloat16), floats.bfloat16(), rtol=0, atol=0, equal_nan=True
+    )
+
+
+def test_float8_rounding_in_software(tmp_path):
+    floats, bits = rounded_in_software("nearest_float8(same_bits<float>(bits[i]))", tmp_path)
+    actual, expected = bits.byte().view(torch.float8_e4m3fn), floats.clamp(-448, 448).to(torch.float8_e4m3fn)
+    torch.testing.assert_close(actual.float(), expected.float(), rtol=0, atol=0, equal_nan=True)
 
 
 PROBE = """

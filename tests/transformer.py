@@ -24,6 +24,14 @@ class Plain:
         return (x * scale + torch.full(x.shape[-2:], -torch.inf, device=x.device).triu(1)).softmax(-1)
 
     @staticmethod
+    def rms_norm(x, weight):
+        return F.rms_norm(x, weight.shape, weight, 1e-6)
+
+    @staticmethod
+    def add_rms_norm(x, residual, weight):
+        return Plain.rms_norm(x + residual, weight), x + residual
+
+    @staticmethod
     def swiglu(up, gate):
         return up * F.silu(gate)
 
@@ -41,15 +49,16 @@ class Block(nn.Module):
         self.q, self.k, self.v, self.o = (nn.Linear(HIDDEN, HIDDEN, bias=False) for _ in range(4))
         self.gate, self.up = (nn.Linear(HIDDEN, 2 * HIDDEN, bias=False) for _ in range(2))
         self.down = nn.Linear(2 * HIDDEN, HIDDEN, bias=False)
+        self.attention_norm, self.mlp_norm = (nn.Parameter(torch.ones(HIDDEN)) for _ in range(2))
 
     def forward(self, x, ops, angles):
-        normed = F.rms_norm(x, [HIDDEN])
+        normed = ops.rms_norm(x, self.attention_norm)
         q, k, v = (project(normed).unflatten(-1, (-1, HEAD)) for project in (self.q, self.k, self.v))
         q, k = ops.rope_qk(q, k, *angles) if self.packed else (ops.rope(q, *angles), ops.rope(k, *angles))
         weights = ops.causal_softmax(q.transpose(1, 2) @ k.permute(0, 2, 3, 1), scale=HEAD**-0.5)
-        x = x + self.o((weights @ v.transpose(1, 2)).transpose(1, 2).flatten(2))
+        attended = self.o((weights @ v.transpose(1, 2)).transpose(1, 2).flatten(2))
 
-        normed = F.rms_norm(x, [HIDDEN])
+        normed, x = ops.add_rms_norm(attended, x, self.mlp_norm)
         gate, up = self.gate(normed), self.up(normed)
         return x + self.down(
             ops.silu_and_mul(torch.cat([gate, up], -1)) if self.packed else ops.swiglu(up, gate)

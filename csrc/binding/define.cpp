@@ -18,19 +18,22 @@ void for_each_tensor(const c10::OperatorHandle& op, torch::jit::Stack& stack, Vi
   }
 }
 
-void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void without_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
     const at::Tensor& tensor = value.toTensor();
-    TORCH_CHECK(!needs_gradient(&tensor) && !has_tangent(&tensor), op.schema().name(),
-                ": out= does not support automatic differentiation, but ", argument.name(),
-                " requires grad. Drop out=, or call it under torch.no_grad()");
+    if (!needs_gradient(&tensor) && !has_tangent(&tensor)) return;
+    const std::string& name = op.schema().name();
+    const bool is_out = name.rfind("_out") == name.size() - 4;
+    TORCH_CHECK(false, name, is_out ? ": out=" : ": this operator",
+                " does not support automatic differentiation, but ", argument.name(), " requires grad. ",
+                is_out ? "Drop out=, or call" : "Call", " it under torch.no_grad()");
   });
   const at::AutoDispatchBelowAutograd guard;
   op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
 }
 
 void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  c10::SmallVector<at::Tensor, 2> written;
+  c10::SmallVector<at::Tensor, 4> written;
   for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
     if (!argument.alias_info()) return;
     TORCH_CHECK(!value.toTensor().is_inference() || c10::InferenceMode::is_enabled(), op.schema().name(),
@@ -71,20 +74,26 @@ void define(torch::Library& library, const std::string& name, const std::string&
   implement(library, name, key, std::move(kernel));
 }
 
+void refuse_gradients(torch::Library& library, const std::string& name) {
+  implement(library, name, DispatchKey::Autograd,
+            torch::CppFunction::makeFromBoxedFunction<without_gradients>());
+}
+
+void define_writing(torch::Library& library, const std::string& name, const std::string& arguments,
+                    torch::CppFunction kernel) {
+  using torch::CppFunction;
+  define(library, name, "(" + arguments + ") -> ()", kEveryDevice, std::move(kernel));
+  refuse_gradients(library, name);
+  implement(library, name, DispatchKey::ADInplaceOrView, CppFunction::makeFromBoxedFunction<bump_versions>());
+  implement(library, name, DispatchKey::Negative, CppFunction::makeFromBoxedFunction<resolve_negations>());
+}
+
 void define_out(torch::Library& library, const std::string& name, const std::vector<std::string>& outputs,
                 const std::string& arguments, torch::CppFunction kernel) {
-  using torch::CppFunction;
   std::string written;
   char alias = 'a';
   for (const std::string& output : outputs) written += c10::str("Tensor(", alias++, "!) ", output, ", ");
-
-  const std::string out_name = name + "_out";
-  define(library, out_name, "(" + written + arguments + ") -> ()", kEveryDevice, std::move(kernel));
-  implement(library, out_name, DispatchKey::Autograd, CppFunction::makeFromBoxedFunction<refuse_gradients>());
-  implement(library, out_name, DispatchKey::ADInplaceOrView,
-            CppFunction::makeFromBoxedFunction<bump_versions>());
-  implement(library, out_name, DispatchKey::Negative,
-            CppFunction::makeFromBoxedFunction<resolve_negations>());
+  define_writing(library, name + "_out", written + arguments, std::move(kernel));
 }
 
 }  // namespace infini

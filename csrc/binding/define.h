@@ -8,6 +8,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/library.h>
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,24 +38,32 @@ inline bool has_tangent(const Tensor* tensor) { return tensor && tensor->_fw_gra
 template <class Member>
 inline constexpr bool kIsGiven = !std::is_null_pointer_v<Member>;
 
+template <class Result>
+inline constexpr size_t kTensorsIn = 1;
+template <class... Tensors>
+inline constexpr size_t kTensorsIn<std::tuple<Tensors...>> = sizeof...(Tensors);
+
+// The first of `tensors`, as an operator returns them.
+template <class Result>
+Result as_result(at::TensorList tensors) {
+  std::array<Tensor, kTensorsIn<Result>> first;
+  std::copy_n(tensors.begin(), first.size(), first.begin());
+  return std::make_from_tuple<Result>(std::move(first));
+}
+
 template <class Op, class Call = typename Op::Call>
 struct Kernels;
 
 template <class Op, class Result, class... Args>
 struct Kernels<Op, Result(Args...)> {
-  static constexpr bool kHasOneOutput = std::is_same_v<Result, Tensor>;
+  static constexpr size_t kOutputs = kTensorsIn<Result>;
 
   static Result functional(Args... args) {
     const OutputSpecs specs = Op::check({}, args...);
-    if constexpr (kHasOneOutput) {
-      Tensor out = allocate(specs[0]);
-      Op::run(out, args...);
-      return out;
-    } else {
-      Tensor outs[] = {allocate(specs[0]), allocate(specs[1])};
-      Op::run(outs, args...);
-      return {std::move(outs[0]), std::move(outs[1])};
-    }
+    std::array<Tensor, kOutputs> outs;
+    for (size_t i = 0; i < kOutputs; ++i) outs[i] = allocate(specs[i]);
+    Op::run(outs, args...);
+    return std::make_from_tuple<Result>(std::move(outs));
   }
 
   static void into(at::TensorList outs, Args... args) {
@@ -108,17 +117,29 @@ void define(torch::Library& library, const std::string& name, const std::string&
 void define_out(torch::Library& library, const std::string& name, const std::vector<std::string>& outputs,
                 const std::string& arguments, torch::CppFunction kernel);
 
+// An operator that writes to arguments, and returns nothing.
+void define_writing(torch::Library& library, const std::string& name, const std::string& arguments,
+                    torch::CppFunction kernel);
+
+// Makes a call raise if it would lose a gradient.
+void refuse_gradients(torch::Library& library, const std::string& name);
+
 // `outputs` names the first arguments of NAME_out. Without them there is no such form.
 template <class Op>
 void define_operator(torch::Library& library, const std::string& arguments,
                      const std::vector<std::string>& outputs = {}) {
   using c10::DispatchKey, torch::CppFunction;
   using Made = Kernels<Op>;
-  const std::string name = Op::kName, returns = Made::kHasOneOutput ? "Tensor" : "(Tensor, Tensor)";
+  const std::string name = Op::kName;
+  const std::string returns = "(" + c10::Join(", ", std::vector<std::string>(Made::kOutputs, "Tensor")) + ")";
 
   define(library, name, "(" + arguments + ") -> " + returns, kEveryDevice, CppFunction(&Made::functional));
-  implement(library, name, DispatchKey::Autograd, CppFunction(&Made::autograd));
-  implement(library, name, DispatchKey::FuncTorchDynamicLayerFrontMode, CppFunction(&Made::transformed));
+  if constexpr (Op::kIsDifferentiable) {
+    implement(library, name, DispatchKey::Autograd, CppFunction(&Made::autograd));
+    implement(library, name, DispatchKey::FuncTorchDynamicLayerFrontMode, CppFunction(&Made::transformed));
+  } else {
+    refuse_gradients(library, name);
+  }
   if constexpr (kIsGiven<decltype(Op::autocast)>) {
     implement(library, name, DispatchKey::AutocastCPU, CppFunction(&Made::autocast));
     implement(library, name, DispatchKey::AutocastCUDA, CppFunction(&Made::autocast));
@@ -127,9 +148,9 @@ void define_operator(torch::Library& library, const std::string& arguments,
          DispatchKey::CompositeImplicitAutograd, CppFunction(&Made::check));
 
   if (outputs.empty()) return;
-  if constexpr (Made::kHasOneOutput) {
+  if constexpr (Made::kOutputs == 1) {
     define_out(library, name, outputs, arguments, CppFunction(&Made::into_one));
-  } else {
+  } else if constexpr (Made::kOutputs == 2) {
     define_out(library, name, outputs, arguments, CppFunction(&Made::into_two));
   }
 }

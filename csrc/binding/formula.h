@@ -13,6 +13,7 @@ struct Math<at::Tensor> {
   static double constant(double value) { return value; }
   static at::Tensor erf(const at::Tensor& x) { return x.erf(); }
   static at::Tensor exp(const at::Tensor& x) { return x.exp(); }
+  static at::Tensor rsqrt(const at::Tensor& x) { return x.rsqrt(); }
   static at::Tensor sigmoid(const at::Tensor& x) { return x.sigmoid(); }
   static at::Tensor where_above(const at::Tensor& x, double bound, double then, const at::Tensor& otherwise) {
     return otherwise.masked_fill(x > bound, then);

@@ -3,7 +3,8 @@
 //   kName      its name in torch.ops.infini
 //   check      validates a call, with or without `outs`, and describes the outputs
 //   run        computes into `outs`
-//   formula    the same from PyTorch's own operators, for derivatives that have no kernel
+//   formula    the same from PyTorch's own operators, for derivatives that have no kernel; not needed
+//              where kIsDifferentiable is false
 //   record     optional: runs it as a node of the autograd graph. Without it, autograd follows the formula.
 //   autocast   optional: calls it with the dtypes that autocast mixed brought together
 //
@@ -13,12 +14,14 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <optional>
 #include <string>
 #include <tuple>
 
 namespace infini {
 
 using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
 using TensorPair = std::tuple<Tensor, Tensor>;
 
 struct OutputSpec {
@@ -37,6 +40,7 @@ struct Signature {
   using Call = Result(Args...);
 
   static constexpr std::nullptr_t record = nullptr, autocast = nullptr;
+  static constexpr bool kIsDifferentiable = true;
 };
 
 template <class Op>

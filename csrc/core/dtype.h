@@ -47,13 +47,19 @@ struct Side {
   const void* data = nullptr;
   Type type = Type::kAbsent;
 
-  // Calls visit(pointer to the elements), unless the side is absent or bool.
+  // Returns visit(pointer to the elements), for a side that is known to be floating.
+  template <class Main, class Visit>
+  INFINI_INLINE auto visit_present(Visit visit) const {
+    if constexpr (!std::is_same_v<Main, float>) {
+      if (type == Type::kFloat32) return visit(static_cast<const float*>(data));
+    }
+    return visit(static_cast<const Main*>(data));
+  }
+
+  // The same for any side; one that is absent or bool is not visited.
   template <class Main, class Visit>
   INFINI_INLINE void visit_floats(Visit visit) const {
-    if (type == Type::kMain) return visit(static_cast<const Main*>(data));
-    if constexpr (!std::is_same_v<Main, float>) {
-      if (type == Type::kFloat32) visit(static_cast<const float*>(data));
-    }
+    if (type == Type::kMain || type == Type::kFloat32) visit_present<Main>(visit);
   }
 };
 

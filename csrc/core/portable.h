@@ -18,6 +18,14 @@ struct Array {
   INFINI_INLINE const T& operator[](int i) const { return items[i]; }
 };
 
+template <class To, class From>
+INFINI_INLINE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
 template <class Int>
 INFINI_INLINE constexpr Int ceil_div(Int dividend, Int divisor) {
   return (dividend + divisor - 1) / divisor;

@@ -6,8 +6,8 @@
 
 namespace infini {
 
-// Operands have one shape and dtype, and decide how a kernel moves its data. Sides are any other tensors that
-// it uses, such as a mask; the layout only gives each row its offset into them.
+// Operands have one shape, and decide how a kernel moves its data. Sides are any other tensors that it uses,
+// such as a mask; the layout only gives each row its offset into them.
 template <int kOperandCount, int kSides = 0>
 struct Rows {
   static constexpr int kOperands = kOperandCount;
@@ -17,10 +17,10 @@ struct Rows {
   static constexpr int kVisibleEnd = kOperands;
   static constexpr int kFirstSide = kOperands + 1, kOffsets = kFirstSide + kSides;
 
-  DType dtype;
+  DType dtype;  // of the main input; the kernel knows which operands have another
   int64_t columns;
   int64_t window;                // the most columns that are visible; at most `columns`
-  Array<void*, kOperands> data;  // the output, then inputs
+  Array<void*, kOperands> data;  // outputs, then inputs
   Offsets<kOperands> column_strides;
   Layout<kOffsets> layout;  // an index per row
 };

@@ -12,6 +12,7 @@ struct Math<at::vec::Vectorized<T>> : KernelMath<at::vec::Vectorized<T>> {
   using V = at::vec::Vectorized<T>;
 
   static INFINI_INLINE V reciprocal(V x) { return V(1) / x; }
+  static INFINI_INLINE V rsqrt(V x) { return x.rsqrt(); }
   static INFINI_INLINE V abs(V x) { return x.abs(); }
   static INFINI_INLINE V tanh(V x) { return x.tanh(); }
   static INFINI_INLINE V where_above(V x, T bound, T then, V otherwise) {

@@ -9,29 +9,37 @@ namespace infini::cpu {
 inline namespace CPU_CAPABILITY {
 
 // The visible part of a row.
-template <class T, class Rows>
+template <class Rows>
 struct Row {
-  Array<Run<T>, Rows::kOperands> operands;
+  const Rows& rows;
   Offsets<Rows::kOffsets> offsets;  // of the whole row
   int64_t first_column;
   int64_t length;
+
+  Row(const Rows& rows, int64_t index)
+      : rows(rows),
+        offsets(rows.layout.offsets(index)),
+        first_column(std::max<int64_t>(0, offsets[Rows::kVisibleEnd] - rows.window)),
+        length(offsets[Rows::kVisibleEnd] - first_column) {}
 };
 
-// Calls body(Row) for each row, which writes the visible columns; the others become 0.
-template <class T, class Rows, class Body>
+template <class T, class A = Acc<T>, class Rows>
+Run<T, A> operand(const Row<Rows>& row, int k) {
+  const Run<T, A> whole{static_cast<T*>(row.rows.data[k]) + row.offsets[k], row.rows.column_strides[k]};
+  return whole.from(row.first_column);
+}
+
+// Calls body(Row) for each row, which writes the visible columns. The first operand's others become 0.
+template <class First, class Rows, class Body>
 void for_each_row(const Rows& rows, const Body& body) {
   parallel_stretches(1, rows.layout.count(), rows.columns, [&](int64_t, int64_t first, int64_t count) {
     for (int64_t index = first; index < first + count; ++index) {
-      const auto at = rows.layout.offsets(index);
-      const auto whole = [&](int k) {
-        return Run<T>{static_cast<T*>(rows.data[k]) + at[k], rows.column_strides[k]};
-      };
-      const int64_t end = at[Rows::kVisibleEnd], begin = std::max<int64_t>(0, end - rows.window);
-      Row<T, Rows> row{{}, at, begin, end - begin};
-      for (int k = 0; k < Rows::kOperands; ++k) row.operands[k] = whole(k).from(begin);
+      const Row<Rows> row(rows, index);
       body(row);
-      whole(0).clear(begin);
-      whole(0).from(end).clear(rows.columns - end);
+      if (row.length == rows.columns) continue;
+      const Run<First> visible = operand<First>(row, 0);
+      visible.from(-row.first_column).clear(row.first_column);
+      visible.from(row.length).clear(rows.columns - row.first_column - row.length);
     }
   });
 }

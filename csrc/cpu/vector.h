@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "core/float8.h"
 #include "core/target.h"
 #include "cpu/math.h"
 
@@ -27,6 +28,11 @@ template <class Visit>
 void visit_dtype(DType dtype, Visit&& visit) {
   infini::visit_dtype<c10::Half, c10::BFloat16>(dtype, visit);
 }
+
+// Only ever written. Whether torch's own type saturates depends on its release.
+struct Float8 {
+  uint8_t bits;
+};
 
 // What arithmetic on stored T is done in.
 template <class T>
@@ -54,7 +60,7 @@ struct Run {
 
   void clear(int64_t length) const {
     if (stride == 1) return void(std::memset(static_cast<void*>(first), 0, length * sizeof(T)));
-    for (int64_t i = 0; i < length; ++i) first[i * stride] = T(0);
+    for (int64_t i = 0; i < length; ++i) first[i * stride] = T{};
   }
 
  private:
@@ -89,6 +95,14 @@ struct Run {
   static INFINI_INLINE void store_dense(Stored* to, V values) {
     if constexpr (std::is_same_v<Stored, A>) {
       values.store(to);
+    } else if constexpr (std::is_same_v<Stored, Float8>) {
+      A lanes[V::size()];
+      values.store(lanes);
+      for (int i = 0; i < V::size(); ++i) to[i].bits = nearest_float8(lanes[i]);
+    } else if constexpr (std::is_arithmetic_v<Stored>) {
+      A lanes[V::size()];
+      values.store(lanes);
+      std::copy_n(lanes, V::size(), to);
     } else {
       at::vec::convert<Stored>(values).store(to, V::size());
     }

@@ -29,8 +29,8 @@ DeviceLimits query_limits(int device) {
   }
   check(probe);
 
-  const int block_threads =
-      std::min<int>({attribute(cudaDevAttrMaxThreadsPerBlock), code.maxThreadsPerBlock, kBlockCap});
+  const int block_threads = std::min<int>(
+      {attribute(cudaDevAttrMaxThreadsPerBlock), code.maxThreadsPerBlock, kBlockCap, kLargestBlock});
   if (block_threads < kRequiredBlock) {
     throw KernelError(Status::kDeviceArchitectureNotSupported,
                       "the GPU must allow " + std::to_string(kRequiredBlock) + " threads a block, got " +
@@ -42,8 +42,9 @@ DeviceLimits query_limits(int device) {
   check(query_cluster_blocks(&possible_cluster, kernel, code, 2 * kRequiredBlock));
   while (cluster_blocks > std::max<int>(possible_cluster, 1)) cluster_blocks /= 2;
 
-  return {std::min<int>(block_threads, kLargestBlock), cluster_blocks,
-          attribute(cudaDevAttrMultiProcessorCount) * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
+  const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  return {block_threads, cluster_blocks, multiprocessors,
+          multiprocessors * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
           attribute(cudaDevAttrMaxGridDimY)};
 }
 

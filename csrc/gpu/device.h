@@ -10,10 +10,14 @@ inline constexpr int kRequiredBlock = 512;
 inline constexpr int kLargestBlock = 1024;
 inline constexpr int kLargestCluster = 8;
 
+// A block of this size leaves each thread 80 registers, where kLargestBlock leaves 64.
+inline constexpr int kRoomyBlock = 768;
+
 struct DeviceLimits {
   int block_threads;
-  int cluster_blocks;    // of up to kRequiredBlock threads; a power of two, and 1 without clusters
-  int resident_threads;  // on all multiprocessors together
+  int cluster_blocks;  // of up to kRequiredBlock threads; a power of two, and 1 without clusters
+  int multiprocessors;
+  int resident_threads;  // on all of them together
   int grid_rows;         // the most that gridDim.y may be
 };
 

@@ -78,7 +78,7 @@ void launch_map(const MapParams<Functor>& params, Layout<kOperandsOf<Functor>> l
 template <class T, class Functor>
 void map(const MapParams<Functor>& params, GpuTarget target) {
   const auto& layout = params.layout;
-  PackWidth<T> width;
+  PackWidth<kFullWidth<T>> width;
   for (int k = 0; k < kOperandsOf<Functor>; ++k) {
     width.must_align(static_cast<const T*>(params.data[k]));
     width.must_be_dense(layout.dims[0].strides[k]);

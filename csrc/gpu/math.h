@@ -20,12 +20,14 @@ struct ScalarMath : KernelMath<V> {
 template <>
 struct Math<float> : ScalarMath<float> {
   static __device__ __forceinline__ float exp2(float x) { return gpu::fast_exp2(x); }
+  static __device__ __forceinline__ float rsqrt(float x) { return ::rsqrtf(x); }
   static __device__ __forceinline__ float reciprocal(float x) { return gpu::fast_reciprocal(x); }
 };
 
 template <>
 struct Math<double> : ScalarMath<double> {
   static __device__ __forceinline__ double exp2(double x) { return ::exp2(x); }
+  static __device__ __forceinline__ double rsqrt(double x) { return ::rsqrt(x); }
   static __device__ __forceinline__ double reciprocal(double x) { return 1 / x; }
 };
 

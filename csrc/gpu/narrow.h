@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
+#include "core/portable.h"
 #include "gpu/vendor.h"
 
 namespace infini::gpu {
@@ -15,10 +15,7 @@ struct Float16 {
     return __half2float(__ushort_as_half(high ? word >> 16 : word));
   }
   static __device__ __forceinline__ uint32_t round(float low, float high) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    uint32_t word;
-    memcpy(&word, &pair, sizeof(word));
-    return word;
+    return same_bits<uint32_t>(__floats2half2_rn(low, high));
   }
 };
 
@@ -30,6 +27,15 @@ struct BFloat16 {
   }
   static __device__ __forceinline__ uint32_t round(float low, float high) {
     return round_to_bfloat16s(low, high);
+  }
+};
+
+// Only ever written.
+struct Float8 {
+  uint8_t bits;
+
+  static __device__ __forceinline__ uint32_t round(float low, float high) {
+    return round_to_float8s(low, high);
   }
 };
 

@@ -44,12 +44,14 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     }
   }
 
-  static __device__ __forceinline__ Pack rounded(const Array<Acc<T>, kWidth>& values) {
+  template <class A>
+  static __device__ __forceinline__ Pack rounded(const Array<A, kWidth>& values) {
     Pack pack;
 #pragma unroll
     for (int i = 0; i < kWidth; i += kIsNarrow ? 2 : 1) {
       if constexpr (kIsNarrow) {
-        pack.words[i / 2] = T::round(values[i], values[(i + 1) % kWidth]);
+        const uint32_t pair = T::round(values[i], values[(i + 1) % kWidth]);
+        pack.words[i / kPerWord] = i % kPerWord == 0 ? pair : pack.words[i / kPerWord] | pair << 16;
       } else {
         pack.words[i] = values[i];
       }
@@ -63,8 +65,17 @@ __device__ __forceinline__ Acc<T> load_one(const T* from) {
   return Pack<T, 1>::load(from)[0];
 }
 
-// Finds the widest pack of T, up to a full access, that every address and count shown to it allows.
-template <class T>
+// Calls element(i) for each element of a pack.
+template <int kWidth, class Element>
+__device__ __forceinline__ auto each_of(Element element) {
+  Array<decltype(element(0)), kWidth> values;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) values[i] = element(i);
+  return values;
+}
+
+// Finds the widest pack, up to kFull elements, that every address and count shown to it allows.
+template <int kFull>
 class PackWidth {
  public:
   void must_divide(int64_t elements) {
@@ -77,14 +88,21 @@ class PackWidth {
     if (address % kWidestAccess != 0) must_divide(address / sizeof(Element));
   }
 
+  template <class Main>
+  void must_align(Side side) {
+    side.type == Side::Type::kFloat32 ? must_align(static_cast<const float*>(side.data))
+                                      : must_align(static_cast<const Main*>(side.data));
+  }
+
   void must_be_dense(int64_t stride) {
     if (stride != 1) width_ = 1;
   }
 
   int value() const { return width_; }
+  bool is_full() const { return width_ == kFull; }
 
  private:
-  int width_ = kFullWidth<T>;
+  int width_ = kFull;
 };
 
 // Calls visit(std::integral_constant<int, value>) for a power of two up to kLargest.

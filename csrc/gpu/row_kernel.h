@@ -1,7 +1,8 @@
 // The kernel that runs a row program: a reduction over each row, then an output for each column that depends
 // on its result. The kernel moves the data, and the program supplies the arithmetic:
 //
-//   using Element, Rows;                  // the operands' type, and their struct from core/rows.h
+//   using Rows, Elements;                 // the operands' struct from core/rows.h, and their types
+//   using A;                              // the type of the arithmetic
 //   static constexpr bool kHasWindow;     // if not, Rows::window is ignored
 //   static constexpr int kBlockLimit;     // kLargestBlock, or kRoomyBlock where that would spill
 //   static constexpr int kBytesKept;      // in registers, for each column
@@ -23,9 +24,6 @@
 
 namespace infini::gpu {
 
-// A block of this size leaves each thread 80 registers, where kLargestBlock leaves 64.
-inline constexpr int kRoomyBlock = 768;
-
 // A team of threads keeps one tile of a row in registers.
 enum class Tiling {
   kOne,      // the tile is the whole row
@@ -43,35 +41,40 @@ struct RowArgs {
   Array<void*, Rows::kOperands> data;
   Offsets<Rows::kOperands> column_strides;
   Indexer<Rows::kOffsets> rows;
+
+  // A team past the last row gets no columns rather than leaving, since its lanes take part in shuffles.
+  template <class Index, bool kIsDense>
+  __device__ __forceinline__ Span<Program, Index> whole_row(uint32_t row) const {
+    Span<Program, Index> whole;
+    whole.row = rows.offsets(row);
+#pragma unroll
+    for (int k = 0; k < Rows::kOperands; ++k) {
+      whole.starts[k] = static_cast<char*>(data[k]) + whole.row[k] * Program::Elements::bytes(k);
+      whole.column_strides[k] = kIsDense ? 1 : column_strides[k];
+    }
+    whole.end = row < rows.count ? static_cast<Index>(columns) : 0;
+    whole.visible_end = static_cast<Index>(whole.row[Rows::kVisibleEnd]);
+    whole.visible_begin = whole.visible_end - static_cast<Index>(window);
+    return whole;
+  }
 };
 
 // With kWidth > 1 the operands are dense and aligned alike. A row's aligned body then moves in packs, and the
 // few columns before and after it, the edge, go to one thread each.
 template <class Program, int kWidth, int kPacks, Tiling kTiling>
 __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowArgs<Program> args) {
-  using T = typename Program::Element;
-  using Rows = typename Program::Rows;
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
   using Index = std::conditional_t<kLoops, int64_t, int>;
   const Program& program = args.program;
   if constexpr (kClustered) Cluster::arrive();
 
-  // A team past the last row gets no columns rather than leaving, since its lanes take part in shuffles.
   const uint32_t row = kClustered ? blockIdx.x / Cluster::size() : blockIdx.x * blockDim.y + threadIdx.y;
   const bool has_row = row < args.rows.count;
-  Span<Program, Index> whole;
-  whole.row = args.rows.offsets(row);
-#pragma unroll
-  for (int k = 0; k < Rows::kOperands; ++k) {
-    whole.starts[k] = static_cast<T*>(args.data[k]) + whole.row[k];
-    whole.column_strides[k] = kWidth > 1 ? 1 : args.column_strides[k];
-  }
-  whole.end = has_row ? static_cast<Index>(args.columns) : 0;
-  whole.visible_end = static_cast<Index>(whole.row[Rows::kVisibleEnd]);
-  whole.visible_begin = whole.visible_end - static_cast<Index>(args.window);
+  const auto whole = args.template whole_row<Index, (kWidth > 1)>(row);
 
   const int lane = threadIdx.x;
-  const Index to_alignment = (0 - reinterpret_cast<uintptr_t>(whole.starts[0])) / sizeof(T) % kWidth;
+  const Index to_alignment =
+      (0 - reinterpret_cast<uintptr_t>(whole.starts[0])) / Program::Elements::bytes(0) % kWidth;
   const Index body_begin = min(to_alignment, whole.end);
   auto body = whole;
   body.end = body_begin + ((whole.end - body_begin) & -kWidth);

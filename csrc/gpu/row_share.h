@@ -1,21 +1,41 @@
 // How a row's columns are dealt out to threads.
 #pragma once
 
+#include <algorithm>
+#include <tuple>
+
 #include "core/layout.h"
 #include "gpu/pack.h"
 #include "gpu/unroll.h"
 
 namespace infini::gpu {
 
+// The element type of each operand. Packs have as many elements as fill an access to the widest.
+template <class... Types>
+struct Elements {
+  template <int kOperand>
+  using Of = std::tuple_element_t<kOperand, std::tuple<Types...>>;
+
+  static constexpr int kWidth = std::min({kFullWidth<Types>...});
+
+  static INFINI_INLINE constexpr int bytes(int operand) {
+    constexpr int kSizes[] = {sizeof(Types)...};
+    return kSizes[operand];
+  }
+};
+
 // One thread's part of a tile: kPacks packs of every operand, `step` columns apart.
 template <class Program, int kPackWidth, int kPackCount>
 struct Share {
-  using T = typename Program::Element;
   static constexpr int kWidth = kPackWidth, kPacks = kPackCount, kOperands = Program::Rows::kOperands;
+  using A = typename Program::A;
+  using Values = Array<A, kWidth>;
+  template <int kOperand>
+  using Element = typename Program::Elements::template Of<kOperand>;
+  template <class T>
   using Packs = Array<Pack<T, kWidth>, kPacks>;
-  using Values = Array<Acc<T>, kWidth>;
 
-  Array<T*, kOperands> first;
+  Array<char*, kOperands> first;
   Offsets<kOperands> column_strides;
   Offsets<Program::Rows::kOffsets> row;
   int64_t column;  // of `first`
@@ -39,11 +59,12 @@ struct Share {
   }
 
   // Packs without a visible element are not read, and come back as zeros.
-  __device__ __forceinline__ Packs load(int input) const {
-    Packs packs{};
+  template <int kOperand>
+  __device__ __forceinline__ Packs<Element<kOperand>> load() const {
+    Packs<Element<kOperand>> packs{};
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (sees(p)) packs[p] = Pack<T, kWidth>::load(address(1 + input, p));
+      if (sees(p)) packs[p] = Pack<Element<kOperand>, kWidth>::load(address<kOperand>(p));
     }
     return packs;
   }
@@ -71,8 +92,8 @@ struct Share {
   }
 
   // Returns element(i) for each visible element of pack p, and `filler` for the others.
-  template <class Element>
-  __device__ __forceinline__ Values gather(int p, Acc<T> filler, Element element) const {
+  template <class ElementAt>
+  __device__ __forceinline__ Values gather(int p, A filler, ElementAt element) const {
     const int begin = Program::kHasWindow ? visible_begin - p * step : 0, end = visible_end - p * step;
     Values values;
 #pragma unroll
@@ -84,20 +105,27 @@ struct Share {
     return values;
   }
 
-  // Writes result(p, i) to the visible columns and 0 to the others.
+  // Writes result(p, i) to the visible columns of the first operand, and 0 to the others.
   template <class Result>
   __device__ __forceinline__ void store(Result result) const {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       if (p * step >= columns) break;
-      Pack<T, kWidth> pack{};
+      Pack<Element<0>, kWidth> pack{};
       if (sees(p)) pack = pack.rounded(gather(p, 0, [&](int i) { return result(p, i); }));
-      pack.store(address(0, p));
+      pack.store(address<0>(p));
     }
   }
 
-  __device__ __forceinline__ T* address(int operand, int p) const {
-    return first[operand] + p * step * column_strides[operand];
+  // For rows in which all columns are visible.
+  template <int kOperand>
+  __device__ __forceinline__ void store_pack(int p, const Values& values) const {
+    Pack<Element<kOperand>, kWidth>::rounded(values).store(address<kOperand>(p));
+  }
+
+  template <int kOperand>
+  __device__ __forceinline__ Element<kOperand>* address(int p) const {
+    return reinterpret_cast<Element<kOperand>*>(first[kOperand]) + p * step * column_strides[kOperand];
   }
 };
 
@@ -106,7 +134,7 @@ template <class Program, class Index>
 struct Span {
   static constexpr int kOperands = Program::Rows::kOperands;
 
-  Array<typename Program::Element*, kOperands> starts;
+  Array<char*, kOperands> starts;
   Offsets<kOperands> column_strides;
   Offsets<Program::Rows::kOffsets> row;
   Index end;
@@ -118,7 +146,8 @@ struct Span {
     Share<Program, kWidth, kPacks> share{starts, column_strides, row, column,
                                          static_cast<int>(blockDim.x) * kWidth};
 #pragma unroll
-    for (int k = 0; k < kOperands; ++k) share.first[k] += column * column_strides[k];
+    for (int k = 0; k < kOperands; ++k)
+      share.first[k] += column * column_strides[k] * Program::Elements::bytes(k);
     share.columns = narrowed(end - column);
     share.visible_begin = narrowed(visible_begin - column);
     share.visible_end = narrowed(min(visible_end, end) - column);

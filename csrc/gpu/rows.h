@@ -10,20 +10,13 @@ namespace infini::gpu {
 
 // The most packs that a thread holds: 32 registers' worth, which leaves room for a block of kLargestBlock.
 template <class Program>
-inline constexpr int kMaxRowPacks = 32 * 4 / (kFullWidth<typename Program::Element> * Program::kBytesKept);
+inline constexpr int kMaxRowPacks = 32 * 4 / (Program::Elements::kWidth * Program::kBytesKept);
 
 struct RowShape {
   int team;        // threads
   int packs;       // per thread
   int blocks = 1;  // per row
 };
-
-inline int team_for(int64_t threads) {
-  if (threads > kShuffleLanes) return ceil_div<int64_t>(threads, kWaveLanes) * kWaveLanes;
-  int team = 1;
-  while (team < threads) team *= 2;
-  return team;
-}
 
 // Many packs a thread keep the most bytes in flight for the fewest instructions. Threads get fewer only where
 // a team's accesses would become too short, or where there are too few rows to occupy the device.
@@ -59,35 +52,41 @@ void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTa
   });
 }
 
-// Whether each row is dense, and starts at the same distance from a pack boundary in all operands.
-template <class T, class Rows>
-bool moves_in_packs(const Rows& rows) {
-  PackWidth<T> width;
-  for (int k = 0; k < Rows::kOperands; ++k) {
-    width.must_be_dense(rows.column_strides[k]);
-    width.must_divide(static_cast<const T*>(rows.data[k]) - static_cast<const T*>(rows.data[0]));
-    for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
-  }
-  return width.value() == kFullWidth<T>;
+// An operand's address, counted in its elements.
+template <class Elements, class Rows>
+int64_t place_of(const Rows& rows, int operand) {
+  return reinterpret_cast<intptr_t>(rows.data[operand]) / Elements::bytes(operand);
 }
 
-template <class T, class Rows>
+// Whether each row is dense, and starts at the same distance from a pack boundary in all operands.
+template <class Elements, class Rows>
+bool moves_in_packs(const Rows& rows) {
+  PackWidth<Elements::kWidth> width;
+  for (int k = 0; k < Rows::kOperands; ++k) {
+    width.must_be_dense(rows.column_strides[k]);
+    width.must_divide(place_of<Elements>(rows, k) - place_of<Elements>(rows, 0));
+    for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
+  }
+  return width.is_full();
+}
+
+template <class Elements, class Rows>
 bool has_edges(const Rows& rows) {
-  PackWidth<T> width;
-  width.must_align(static_cast<const T*>(rows.data[0]));
+  PackWidth<Elements::kWidth> width;
+  width.must_divide(place_of<Elements>(rows, 0));
   width.must_divide(rows.columns);
   for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[0]);
-  return width.value() < kFullWidth<T>;
+  return !width.is_full();
 }
 
 template <class Program>
 void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target) {
-  using T = typename Program::Element;
-  constexpr int kWidth = kFullWidth<T>, kMaxPacks = kMaxRowPacks<Program>;
+  using Elements = typename Program::Elements;
+  constexpr int kWidth = Elements::kWidth, kMaxPacks = kMaxRowPacks<Program>;
   DeviceLimits limits = device_limits(target.device);
   limits.block_threads = std::min(limits.block_threads, Program::kBlockLimit);
 
-  if (!moves_in_packs<T>(rows)) {
+  if (!moves_in_packs<Elements>(rows)) {
     constexpr int kElements = 8;
     const int team =
         team_for(std::min<int64_t>(ceil_div<int64_t>(rows.columns, kElements), limits.block_threads));
@@ -107,7 +106,8 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
   }
 
   RowShape shape = shape_for_block(rows.layout.count(), row_packs, kMaxPacks, limits);
-  if (has_edges<T>(rows)) shape.team = std::max(shape.team, 2 * kWidth);  // a thread for each edge column
+  if (has_edges<Elements>(rows))
+    shape.team = std::max(shape.team, 2 * kWidth);  // a thread for each edge column
   visit_power_of_two<kMaxPacks>(shape.packs, [&](auto kPacks) {
     launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
   });

@@ -5,6 +5,7 @@
 //   kBlockCap                         lowers the device's limit of threads in a block
 //   shuffle_xor(value, lane_mask)     among kShuffleLanes neighbours; the whole wave takes part
 //   round_to_bfloat16s(low, high)     to nearest even
+//   round_to_float8s(low, high)       likewise, and saturating
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
 //   kHasClusters, Cluster, launch_in_clusters, query_cluster_blocks
 //   advice_for_missing_code(device)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 FLUSHABLE = 1e-30
+LARGEST_FLOAT8 = 448
+_EXPONENT_BITS = 0x7FF << 52
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,24 @@ class Exact:
         if actual.shape != self.value.shape:
             raise ValueError(f"expected shape {self.value.shape}, got {actual.shape}")
         is_double = actual.dtype == torch.float64
-        size = self.value.abs()
-        if actual.element_size() == 2:
+        size, got = self.value.detach().abs(), actual.detach().double()
+        if actual.element_size() <= 2:
             info = torch.finfo(actual.dtype)
-            allowed = info.eps * size.clamp_min(info.tiny).log2().floor().exp2()  # one ulp
+            powers_of_two = (size.clamp_min(info.tiny).view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
+            allowed = powers_of_two.mul_(info.eps)  # one ulp
         else:
-            allowed = size * (1e-12 if is_double else 2e-5)
-        allowed = allowed + self.terms * (1e-14 if is_double else 1e-6)
-        allowed = allowed + size * self.exponent * 2.0 ** (-50 if is_double else -21)
+            allowed = (size * (1e-12 if is_double else 2e-5)).clamp_min_(math.ulp(0))
+        if isinstance(self.terms, Tensor) or self.terms:
+            allowed = allowed + self.terms * (1e-14 if is_double else 1e-6)
+        if isinstance(self.exponent, Tensor) or self.exponent:
+            allowed = allowed + size * self.exponent * 2.0 ** (-50 if is_double else -21)
 
-        error = ((actual.double() - self.value).abs() / allowed).nan_to_num(nan=torch.inf)
-        agrees = (actual == self.value.to(actual.dtype)) | (actual.isnan() & self.value.isnan())
-        flushed = (size < FLUSHABLE) & (actual.double().abs() < FLUSHABLE)
-        return error.masked_fill((agrees & ~(error <= 1)) | flushed, 0)
+        error = (got - self.value).detach().abs_().div_(allowed.detach())
+        if error.numel() == 0 or error.max() <= 1:
+            return error
+        agrees = (got == self.value.to(actual.dtype).double()) | (got.isnan() & self.value.isnan())
+        flushed = (size < FLUSHABLE) & (got.abs() < FLUSHABLE)
+        return error.nan_to_num(nan=torch.inf).masked_fill((agrees & ~(error <= 1)) | flushed, 0)
 
 
 def _sigmoid(x: Tensor) -> Tensor:
@@ -96,6 +103,13 @@ def up_and_gate(gate_up: Tensor) -> tuple[Tensor, Tensor]:
 
 def silu_and_mul(gate_up: Tensor, **options: Any) -> Exact:
     return swiglu(*up_and_gate(gate_up), **options)
+
+
+def silu_and_mul_fp8(gate_up: Tensor) -> tuple[Exact, Exact]:
+    """The values and the scales."""
+    y = silu_and_mul(gate_up).value
+    scales = torch.nn.functional.pad(y.abs(), (0, 1)).amax(-1, keepdim=True) / LARGEST_FLOAT8
+    return Exact((y / scales).masked_fill(scales == 0, 0)), Exact(scales)
 
 
 def gelu_and_mul(gate_up: Tensor, **options: Any) -> Exact:
@@ -217,3 +231,58 @@ def rope(
     terms[..., first] = (a * cos).abs() + (b * sin).abs()
     terms[..., second] = (a * sin).abs() + (b * cos).abs()
     return Exact(value, terms)
+
+
+def _inverse_rms(x: Tensor, eps: float) -> Tensor:
+    return 1 / (x.double().square().mean(-1, keepdim=True) + eps).sqrt()
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6, weight_offset: float = 0.0) -> Exact:
+    normed = x.double() * _inverse_rms(x, eps)
+    return Exact(
+        normed * (weight.double() + weight_offset), (normed * weight_offset).abs() if weight_offset else 0
+    )
+
+
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, **options: float) -> tuple[Exact, Exact]:
+    total = x.double() + residual.double()
+    return rms_norm(total.to(residual.dtype), weight, **options), Exact(total)
+
+
+def rms_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    grad_sum: Tensor | None = None,
+    eps: float = 1e-6,
+    weight_offset: float = 0.0,
+) -> tuple[Exact, Exact]:
+    """The gradients of x and of the weight. For add_rms_norm, x is the sum as it was returned."""
+    inverse_rms, grad = _inverse_rms(x, eps), grad.double()
+    normed = x.double() * inverse_rms
+    weighted, size = (
+        grad * (weight.double() + weight_offset),
+        grad.abs() * (weight.double().abs() + abs(weight_offset)),
+    )
+    of_x = inverse_rms * (weighted - normed * (weighted * normed).mean(-1, keepdim=True))
+    terms = inverse_rms * (size + normed.abs() * (size * normed.abs()).mean(-1, keepdim=True))
+    if grad_sum is not None:
+        of_x, terms = of_x + grad_sum.double(), terms + grad_sum.double().abs()
+    products = grad * normed
+    return Exact(of_x, terms), Exact(
+        products.sum_to_size(weight.shape), products.abs().sum_to_size(weight.shape)
+    )
+
+
+def norm_and_rope(x: Tensor, weight: Tensor | None, *angles: Any, **norm_options: float) -> Exact:
+    """What rope_and_cache_ makes of q or k. `angles` are the arguments of `rope` that follow x."""
+    if weight is None:
+        return rope(x, *angles)
+    normed = rms_norm(x, weight, **norm_options)
+    turned = rope(normed.value, *angles)
+    if not isinstance(normed.terms, Tensor):
+        return turned
+    of_offset = rope(normed.terms, *angles)
+    return Exact(
+        turned.value, turned.terms + torch.maximum(of_offset.value, torch.as_tensor(of_offset.terms))
+    )

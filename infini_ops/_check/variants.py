@@ -13,6 +13,7 @@ from torch import Tensor
 import infini_ops
 
 from . import exact
+from .serving import RoPEAndCache
 
 Comparisons = Iterator[tuple[exact.Exact, Tensor]]
 Random = Callable[..., Tensor]
@@ -22,7 +23,7 @@ Random = Callable[..., Tensor]
 class Variant:
     operator: str
     details: str
-    compare: Callable[[Random], Comparisons]  # forward and backward
+    compare: Callable[[Random], Comparisons]  # forward, and any backward
 
     def error(self, dtype: torch.dtype, device: torch.device) -> float:
         """The worst, as a share of what is allowed."""
@@ -60,10 +61,15 @@ def _rope(dim: int, algo: int, wide_tables: bool, random: Random) -> Comparisons
             yield exact.rope(x.detach(), positions, sign * sin, cos, algo, dim // 3 * 2), y
 
 
-def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
-    """A row of that many 16-byte packs. A fraction leaves rows unaligned, with columns outside the packs."""
+def _rows(packs: float, step: int, random: Random, copies: int = 1) -> Tensor:
+    """Of that many 16-byte packs. A fraction leaves rows unaligned, with columns outside the packs."""
     width = math.ceil(packs * 16 / random().element_size())
-    x, grad = (random(2, 2, width * step)[..., ::step] for _ in range(2))
+    return random(2, 2, copies * width * step)[..., ::step]
+
+
+def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
+    x, grad = (_rows(packs, step, random) for _ in range(2))
+    width = x.shape[-1]
     options_by_kind: dict[str, dict[str, Any]] = {
         "plain": {},
         "bool mask, window": {"mask": random(2, width) < 2, "window": width - 5},
@@ -86,6 +92,38 @@ def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
         ]
         comparisons += [(exact.sinks_gradient(grad, y, forward), actual) for actual in grad_sinks]
     yield from comparisons
+
+
+def _norm(kind: str, packs: float, step: int, random: Random) -> Comparisons:
+    x, grad, residual, grad_sum = (_rows(packs, step, random) for _ in range(4))
+    weight = random(x.shape[-1]).float() if kind == "float32 weight" else random(x.shape[-1])
+    if kind == "float32 residual":
+        residual, grad_sum = residual.float(), grad_sum.float()
+    learning = [tensor.detach().requires_grad_() for tensor in (x, residual, weight)]
+    if "residual" in kind:
+        results = infini_ops.add_rms_norm(learning[0], learning[1], learning[2])
+        yield from zip(exact.add_rms_norm(x, residual, weight), results, strict=True)
+        of_x, of_weight = exact.rms_norm_backward(grad, results[1].detach(), weight, grad_sum)
+        yield from zip(
+            (of_x, of_x, of_weight), torch.autograd.grad(results, learning, (grad, grad_sum)), strict=True
+        )
+    else:
+        y = infini_ops.rms_norm(learning[0], learning[2])
+        yield exact.rms_norm(x, weight), y
+        yield from zip(
+            exact.rms_norm_backward(grad, x, weight), torch.autograd.grad(y, learning[::2], grad), strict=True
+        )
+
+
+def _rope_and_cache(dim: int, algo: int, is_float8: bool, random: Random) -> Comparisons:
+    workload, like = RoPEAndCache(5, 3, 2, dim, True, is_float8, algo), random()
+    inputs = workload.inputs(like.dtype, like.device)
+    yield from zip(workload.expected(*inputs), workload.ours(*inputs), strict=True)
+
+
+def _quantised(packs: float, step: int, random: Random) -> Comparisons:
+    gate_up = _rows(packs, step, random, copies=2)
+    yield from zip(exact.silu_and_mul_fp8(gate_up), infini_ops.silu_and_mul_fp8(gate_up), strict=True)
 
 
 def variants() -> Iterator[Variant]:
@@ -111,3 +149,20 @@ def variants() -> Iterator[Variant]:
     for kind, (packs, step) in itertools.product(kinds, shapes):
         details = f"{kind}, {packs} packs, stride {step}"
         yield Variant("softmax", details, functools.partial(_softmax, kind, packs, step))
+
+    shapes = [(packs, 1) for packs in [3.3, 8, 70.3, 200, 400, 800, 1600, 3200, 17_000]] + [(1200, 2)]
+    for kind, (packs, step) in itertools.product(
+        ["plain", "float32 weight", "residual", "float32 residual"], shapes
+    ):
+        yield Variant(
+            "rms_norm", f"{kind}, {packs} packs, stride {step}", functools.partial(_norm, kind, packs, step)
+        )
+
+    for packs, step in shapes:
+        yield Variant(
+            "silu_and_mul_fp8", f"{packs} packs, stride {step}", functools.partial(_quantised, packs, step)
+        )
+
+    for dim, algo, is_float8 in itertools.product([48, 150], infini_ops.RoPEAlgo, [False, True]):
+        details = f"{dim} channels, {algo.name}" + ", float8" * is_float8
+        yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, dim, algo, is_float8))

@@ -27,6 +27,9 @@ class Workload(abc.ABC):
     def elements_moved(self) -> int:
         """How many elements any implementation has to read and write."""
 
+    def bytes_moved(self, dtype: torch.dtype) -> int:
+        return self.elements_moved * dtype.itemsize
+
     @abc.abstractmethod
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors: ...
 
@@ -40,7 +43,7 @@ class Workload(abc.ABC):
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]: ...
 
 
-def _random(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def random_tensor(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(shape, dtype=dtype, device=device).normal_(std=3)
 
 
@@ -70,7 +73,7 @@ class SwiGLU(Workload):
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
         return tuple(
-            _random(*self.shape, dtype=dtype, device=device) for _ in range(1 if self.is_packed else 2)
+            random_tensor(*self.shape, dtype=dtype, device=device) for _ in range(1 if self.is_packed else 2)
         )
 
     def ours(self, *inputs: Tensor) -> Tensors:
@@ -112,7 +115,7 @@ class CausalSoftmax(Workload):
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
         """The scores, and the mask that a model would keep at hand for eager PyTorch."""
-        x = _random(self.batch, self.seq, self.total, dtype=dtype, device=device)
+        x = random_tensor(self.batch, self.seq, self.total, dtype=dtype, device=device)
         return x, ~exact.visible_columns(x)
 
     def ours(self, *inputs: Tensor) -> Tensors:
@@ -146,9 +149,9 @@ class MaskedSoftmax(Workload):
         return self.batch * (2 * self.heads + 1) * self.seq**2
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
-        x = _random(self.batch, self.heads, self.seq, self.seq, dtype=dtype, device=device)
+        x = random_tensor(self.batch, self.heads, self.seq, self.seq, dtype=dtype, device=device)
         mask = torch.full_like(x[:, :1], torch.finfo(dtype).min).triu(1)
-        return x, mask, _random(self.heads, dtype=dtype, device=device)
+        return x, mask, random_tensor(self.heads, dtype=dtype, device=device)
 
     def options(self, sinks: Tensor) -> dict[str, Any]:
         return {"softcap": self.softcap, "sinks": sinks if self.has_sinks else None}
@@ -167,6 +170,12 @@ class MaskedSoftmax(Workload):
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         x, mask, sinks = inputs
         return (exact.masked_softmax(x, mask, **self.options(sinks)),)
+
+
+def eager_rope(x: Tensor, sin: Tensor, cos: Tensor) -> Tensor:
+    """The tables have a row for each token, with each angle twice."""
+    a, b = x.chunk(2, dim=-1)
+    return x * cos.unsqueeze(-2) + torch.cat((-b, a), dim=-1) * sin.unsqueeze(-2)
 
 
 @dataclass(frozen=True)
@@ -194,7 +203,9 @@ class RoPE(Workload):
         angles = (positions[:, None] + 1.0) * 10000 ** -torch.linspace(0, 1, self.dim // 2, device=device)
         sin, cos = angles.sin().to(dtype), angles.cos().to(dtype)
         counts = filter(None, (self.q_heads, self.k_heads))
-        heads = (_random(1, self.tokens, count, self.dim, dtype=dtype, device=device) for count in counts)
+        heads = (
+            random_tensor(1, self.tokens, count, self.dim, dtype=dtype, device=device) for count in counts
+        )
         return positions, sin, cos, sin.repeat(1, 1, 2), cos.repeat(1, 1, 2), *heads
 
     def ours(self, *inputs: Tensor) -> Tensors:
@@ -205,13 +216,74 @@ class RoPE(Workload):
 
     def eager(self, *inputs: Tensor) -> Tensors:
         _, _, _, sin, cos, *heads = inputs
-
-        def rotated(x: Tensor) -> Tensor:
-            a, b = x.chunk(2, dim=-1)
-            return x * cos.unsqueeze(2) + torch.cat((-b, a), dim=-1) * sin.unsqueeze(2)
-
-        return tuple(map(rotated, heads))
+        return tuple(eager_rope(x, sin, cos) for x in heads)
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         positions, sin, cos, _, _, *heads = inputs
         return tuple(exact.rope(x, positions, sin, cos) for x in heads)
+
+
+def eager_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    """As models write it."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return weight * (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(weight.dtype)
+
+
+def random_weight(width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(width, dtype=dtype, device=device).normal_(1, 0.1)
+
+
+@dataclass(frozen=True)
+class RMSNorm(Workload):
+    rows: int
+    width: int
+
+    @property
+    def name(self) -> str:
+        return f"rms_norm {self.rows}x{self.width}"
+
+    @property
+    def elements_moved(self) -> int:
+        return (2 * self.rows + 1) * self.width
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return random_tensor(self.rows, self.width, dtype=dtype, device=device), random_weight(
+            self.width, dtype, device
+        )
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        x, weight = inputs
+        return (infini_ops.rms_norm(x, weight),)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        return (eager_rms_norm(*inputs),)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        x, weight = inputs
+        return (exact.rms_norm(x, weight),)
+
+
+class AddRMSNorm(RMSNorm):
+    @property
+    def name(self) -> str:
+        return f"add_{super().name}"
+
+    @property
+    def elements_moved(self) -> int:
+        return (4 * self.rows + 1) * self.width
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        x, weight = super().inputs(dtype, device)
+        return x, torch.randn_like(x), weight
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        x, residual, weight = inputs
+        return infini_ops.add_rms_norm(x, residual, weight)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        x, residual, weight = inputs
+        total = x + residual
+        return eager_rms_norm(total, weight), total
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        return exact.add_rms_norm(*inputs)

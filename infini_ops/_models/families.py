@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from .._rope import RoPEAlgo
-from . import attention, mlp, rope
+from . import attention, mlp, norm, rope
 from .replacement import Replacement
 
 
@@ -19,13 +19,14 @@ class Family:
     own_rope: Replacement | None = None
     softmax: tuple[Replacement, ...] = (attention.PLAIN,)  # several where releases of transformers differ
     activation: Replacement | None = mlp.SEPARATE
+    rms_norm: Replacement = norm.PROMOTING
 
     @functools.cached_property
     def replacements(self) -> tuple[Replacement, ...]:
         rotation = self.own_rope or rope.of_q_and_k(
             self.algo, is_partial=self.is_partial, copies=self.angle_copies
         )
-        return rotation, *self.softmax, *filter(None, [self.activation])
+        return rotation, *self.softmax, self.rms_norm, *filter(None, [self.activation])
 
 
 FAMILIES = [
@@ -33,12 +34,18 @@ FAMILIES = [
     Family("mistral"),
     Family("qwen2"),
     Family("qwen3"),
-    Family("gemma2", softmax=(attention.CAPPED,)),
-    Family("gemma3", softmax=(attention.CAPPED,)),
+    Family("gemma2", softmax=(attention.CAPPED,), rms_norm=norm.AROUND_ZERO),
+    Family("gemma3", softmax=(attention.CAPPED,), rms_norm=norm.AROUND_ZERO),
     Family("phi3", is_partial=True, activation=mlp.PACKED),
     Family("glm", RoPEAlgo.GPT_J, is_partial=True, activation=mlp.PACKED),
     Family("gpt_neox", is_partial=True, activation=None),
-    Family("gpt_oss", angle_copies=1, softmax=(attention.WITH_SINKS,), activation=mlp.INTERLEAVED_EXPERTS),
+    Family(
+        "gpt_oss",
+        angle_copies=1,
+        softmax=(attention.WITH_SINKS,),
+        activation=mlp.INTERLEAVED_EXPERTS,
+        rms_norm=norm.KEEPING_DTYPE,
+    ),
     Family(
         "gptj",
         RoPEAlgo.GPT_J,

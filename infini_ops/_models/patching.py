@@ -16,7 +16,7 @@ from .report import PatchReport, Replaced, Skipped
 
 
 def patch(model: Module) -> PatchReport:
-    """Makes a Hugging Face model run its RoPE, its gated activation and its eager softmax on our kernels.
+    """Makes a Hugging Face model run its RMSNorm, RoPE, gated activation and eager softmax on our kernels.
 
     Only this instance changes, and its weights do not. What is not recognised for certain is left as it is.
 
@@ -53,7 +53,7 @@ def unpatch(model: Module) -> None:
 
 
 def _candidates(model: Module, caller: str) -> list[tuple[str, Module]]:
-    """The modules that look like attention or an MLP, but for wrappers such as an MLP around experts."""
+    """The modules that look like attention, an MLP or an RMSNorm, but for wrappers such as an MLP around experts."""
     if not isinstance(model, Module):
         raise TypeError(f"infini_ops.{caller} takes a torch.nn.Module, got {type(model).__name__}")
 
@@ -71,8 +71,8 @@ def _candidates(model: Module, caller: str) -> list[tuple[str, Module]]:
 
 def _objection(module: Module, replacements: list[Replacement]) -> str | None:
     """What speaks against patching this instance of a class that we know."""
-    for name in {"forward", *(r.name for r in replacements if hasattr(module, r.name))}:
-        if is_overridden(module, name):
+    for name in {"forward", *(name for r in replacements for name in (r.name, *r.helpers))}:
+        if hasattr(type(module), name) and is_overridden(module, name):
             return f"other code has replaced its {name}"
     for attribute in ACTIVATION_ATTRIBUTES:
         activation = getattr(module, attribute, None)

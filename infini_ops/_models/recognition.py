@@ -18,6 +18,8 @@ def parts_of(cls: type) -> tuple[Part, ...]:
     """What a class of this name would have."""
     if "Attention" in cls.__name__:
         return Part.ROPE, Part.SOFTMAX
+    if cls.__name__.endswith("RMSNorm"):
+        return (Part.NORM,)
     return (Part.ACTIVATION,) if cls.__name__.endswith(("MLP", "Experts")) else ()
 
 
@@ -68,14 +70,15 @@ def _parameters(function: Callable[..., Any]) -> list[tuple[str, Any]]:
 
 
 def _objection(cls: Any, original: Callable[..., Any], replacement: Replacement) -> str | None:
-    if not _is_stock(cls.forward) or not _is_stock(original):
+    helpers = {name: getattr(cls, name) for name in replacement.helpers if hasattr(cls, name)}
+    if not all(map(_is_stock, [cls.forward, original, *helpers.values()])):
         return f"other code has replaced a part of {cls.__name__}"
     if _parameters(original) != _parameters(replacement.function):
         return f"{replacement.name} has parameters that infini_ops does not know"
     with torch.device("cpu"), torch.autocast("cpu", enabled=False), torch.no_grad():
         ours = replacement.trial(replacement.function)
         try:
-            torch.testing.assert_close(replacement.trial(original), ours, rtol=1e-4, atol=1e-4)
+            torch.testing.assert_close(replacement.trial(original, **helpers), ours, rtol=1e-4, atol=1e-4)
         except Exception:  # whatever unknown code raises, it is not what we would compute
             return f"{replacement.name} did not give our result in a trial"
     return None

@@ -13,6 +13,7 @@ class Part(str, enum.Enum):
     ROPE = "RoPE"
     SOFTMAX = "softmax"
     ACTIVATION = "gated activation"
+    NORM = "RMSNorm"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Replacement:
     part: Part
     name: str  # of a method, or of a global function that `forward` calls
     function: Callable[..., Any]  # takes the same parameters
-    trial: Callable[[Callable[..., Any]], Any]  # calls either of the two on a small example
+    trial: Callable[..., Any]  # calls either of the two on a small example
+    helpers: tuple[str, ...] = ()  # methods that only the original calls; the trial gets them by name
 
 
 def sample(*shape: int) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Replaced:
     module: str  # as in named_modules()
-    part: str  # "RoPE", "softmax" or "gated activation"
+    part: str  # "RoPE", "softmax", "gated activation" or "RMSNorm"
 
 
 @dataclass(frozen=True)
@@ -31,4 +31,4 @@ class PatchReport:
             f"{verb} {part} in {count} module{'s' * (count > 1)}{reason}"
             for (verb, part, reason), count in kinds.items()
         ]
-        return "\n".join(lines) or "found no attention and no MLP"
+        return "\n".join(lines) or "found no attention, no MLP and no RMSNorm"

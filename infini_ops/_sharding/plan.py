@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from torch.distributed.tensor import Placement, Replicate, Shard
+from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 
 Labels = Sequence[Hashable]
 
 WHOLE = "whole"  # the label of a dimension that must not be split
+SUMMED = "summed"  # the label of an output's one dimension, where all others have been summed away
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,6 @@ def choose_splits(voters: Sequence[Placed]) -> set[Hashable]:
 
 
 def placement_for(labels: Labels, splits: set[Hashable]) -> Placement:
+    if splits and SUMMED in labels:
+        return Partial()
     return next((Shard(dim) for dim, label in enumerate(labels) if label in splits), Replicate())

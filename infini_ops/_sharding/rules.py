@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
+from .._errors import value_error
 from .._native import ops
 from .dispatch import Labelling, register, register_replicated
-from .plan import WHOLE, Heads, Labels
+from .plan import SUMMED, WHOLE, Heads, Labels
 
 
 def leading(x: Tensor, whole_dims: int) -> Labels:
@@ -68,6 +70,19 @@ def rope(*arguments: Any, names: str) -> Labelling:
     return Labelling(heads, heads, [positions, table, table])
 
 
+def rms_norm(x: Tensor, *_rest: Any, rows: int) -> Labelling:
+    labels = leading(x, 1)
+    return Labelling([labels] * rows, [labels] * rows, [[WHOLE]])
+
+
+def rms_norm_backward(grad: Tensor, _sum: Tensor, weight: Tensor, *rest: Any, rows: int) -> Labelling:
+    *_, weight_learns = rest
+    if weight_learns and not isinstance(weight, DTensor):
+        raise value_error("rms_norm", "a weight that learns must be a DTensor if x is, got a plain tensor")
+    labels = leading(grad, 1)
+    return Labelling([*[labels] * rows, [SUMMED]], [labels, labels], [[WHOLE], labels])
+
+
 for _name, _heads in [("rope", "x"), ("rope_qk", "qk")]:
     register(_name, functools.partial(rope, names=_heads))
     register(f"_{_name}_backward", functools.partial(rope, names=_heads))
@@ -81,4 +96,9 @@ for _separate, _packed in [("swiglu", "silu_and_mul"), ("geglu", "gelu_and_mul")
     register(f"_{_separate}_backward", functools.partial(rowwise, whole_dims=0, outputs=2))
     register(_packed, functools.partial(rowwise, whole_dims=1))
     register(f"_{_packed}_backward", functools.partial(rowwise, whole_dims=1))
+register("silu_and_mul_fp8", functools.partial(rowwise, whole_dims=1, outputs=2))
+register("rms_norm", functools.partial(rms_norm, rows=1))
+register("add_rms_norm", functools.partial(rms_norm, rows=2))
+register("_rms_norm_backward", functools.partial(rms_norm_backward, rows=1))
+register("_mixed_rms_norm_backward", functools.partial(rms_norm_backward, rows=2))
 register_replicated(ops._checked_positions.default)

@@ -5,6 +5,7 @@
 
 #include "binding/checks.h"
 #include "binding/operator.h"
+#include "ops/rope/params.h"
 
 namespace infini {
 
@@ -32,6 +33,13 @@ OutputSpecs check_rope(const RopeCall& call);
 void run_rope(const RopeCall& call);
 RopeResults rope_formula(const RopeCall& call);
 RopeResults record_rope(const RopeCall& call);
+
+// For an operator that does more than rotate. These are the first stages of check_rope, in their order.
+void check_rope_options(const RopeCall& call);
+void check_rope_dtypes(const RopeCall& call);
+void check_rope_shapes(const RopeCall& call);
+Arguments angle_arguments(const RopeAngles& angles);
+Angles describe_angles(const RopeAngles& angles, bool turns_back);
 
 // Calls whichever operator takes that many tensors.
 RopeResults dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles);

@@ -4,33 +4,6 @@
 namespace infini {
 namespace {
 
-// What all heads share, and no output may touch.
-Arguments shared_arguments(const RopeCall& call) {
-  Arguments shared{{"sin_table", call.angles.sin}, {"cos_table", call.angles.cos}};
-  if (call.angles.pos_ids) shared.push_back({"pos_ids", *call.angles.pos_ids});
-  return shared;
-}
-
-void check_options(const RopeCall& call) {
-  if (call.angles.algo != 0 && call.angles.algo != 1) {
-    fail(call.op, Status::kBadParam, "algo must be 0 (GPT_J) or 1 (GPT_NEOX), got ", call.angles.algo);
-  }
-  if (call.angles.rotary_dim && (*call.angles.rotary_dim < 0 || *call.angles.rotary_dim % 2 != 0)) {
-    fail(call.op, Status::kBadParam, "rotary_dim must be even and not negative, got ",
-         *call.angles.rotary_dim);
-  }
-  Checks{call.op}.same_device(joined(joined(call.inputs, call.outs), shared_arguments(call)));
-}
-
-void check_dtypes(const RopeCall& call) {
-  const Checks check{call.op};
-  const Argument& x = call.inputs.front();
-  check.same_floating_dtype(joined(call.inputs, call.outs));
-  if (call.angles.pos_ids) check.integer({"pos_ids", *call.angles.pos_ids});
-  check.same_dtype_or_float32({"sin_table", call.angles.sin}, x);
-  check.same_dtype({"cos_table", call.angles.cos}, {"sin_table", call.angles.sin});
-}
-
 void check_head_shapes(const RopeCall& call) {
   const auto& [name, x] = call.inputs.front();
   if (x.dim() != 3 && x.dim() != 4) {
@@ -90,7 +63,7 @@ void check_strides(const RopeCall& call) {
   for (size_t i = 0; i < call.outs.size(); ++i) {
     const Argument& out = call.outs[i];
     check.writable(out, {call.inputs[i]});
-    for (const Argument& shared : shared_arguments(call)) check.apart(out, shared);
+    for (const Argument& shared : angle_arguments(call.angles)) check.apart(out, shared);
     if (call.outs.size() == 2) check.apart(out, call.inputs[1 - i]);
   }
   if (call.outs.size() == 2) check.apart(call.outs[0], call.outs[1]);
@@ -98,11 +71,42 @@ void check_strides(const RopeCall& call) {
 
 }  // namespace
 
-OutputSpecs check_rope(const RopeCall& call) {
-  check_options(call);
-  check_dtypes(call);
+// What all heads share, and no output may touch.
+Arguments angle_arguments(const RopeAngles& angles) {
+  Arguments shared{{"sin_table", angles.sin}, {"cos_table", angles.cos}};
+  if (angles.pos_ids) shared.push_back({"pos_ids", *angles.pos_ids});
+  return shared;
+}
+
+void check_rope_options(const RopeCall& call) {
+  if (call.angles.algo != 0 && call.angles.algo != 1) {
+    fail(call.op, Status::kBadParam, "algo must be 0 (GPT_J) or 1 (GPT_NEOX), got ", call.angles.algo);
+  }
+  if (call.angles.rotary_dim && (*call.angles.rotary_dim < 0 || *call.angles.rotary_dim % 2 != 0)) {
+    fail(call.op, Status::kBadParam, "rotary_dim must be even and not negative, got ",
+         *call.angles.rotary_dim);
+  }
+  Checks{call.op}.same_device(joined(joined(call.inputs, call.outs), angle_arguments(call.angles)));
+}
+
+void check_rope_dtypes(const RopeCall& call) {
+  const Checks check{call.op};
+  const Argument& x = call.inputs.front();
+  check.same_floating_dtype(joined(call.inputs, call.outs));
+  if (call.angles.pos_ids) check.integer({"pos_ids", *call.angles.pos_ids});
+  check.same_dtype_or_float32({"sin_table", call.angles.sin}, x);
+  check.same_dtype({"cos_table", call.angles.cos}, {"sin_table", call.angles.sin});
+}
+
+void check_rope_shapes(const RopeCall& call) {
   check_head_shapes(call);
   check_angle_shapes(call);
+}
+
+OutputSpecs check_rope(const RopeCall& call) {
+  check_rope_options(call);
+  check_rope_dtypes(call);
+  check_rope_shapes(call);
   check_strides(call);
 
   OutputSpecs outputs;

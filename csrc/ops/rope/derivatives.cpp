@@ -6,7 +6,6 @@
 #include "binding/autograd.h"
 #include "binding/formula.h"
 #include "ops/rope/call.h"
-#include "ops/rope/params.h"
 #include "ops/rope/positions.h"
 
 namespace infini {

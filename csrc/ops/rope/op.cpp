@@ -24,14 +24,6 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
             std::move(angles)};
   }
 
-  static Result result(const RopeResults& results) {
-    if constexpr (kIsPair) {
-      return {results[0], results[1]};
-    } else {
-      return results[0];
-    }
-  }
-
   template <class... Angles>
   static OutputSpecs check(at::TensorList outs, Heads... heads, const Angles&... angles) {
     return check_rope(describe(outs, {heads...}, {angles...}));
@@ -44,12 +36,12 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
 
   template <class... Angles>
   static Result formula(Heads... heads, const Angles&... angles) {
-    return result(rope_formula(describe({}, {heads...}, {angles...})));
+    return as_result<Result>(rope_formula(describe({}, {heads...}, {angles...})));
   }
 
   static Result record(Heads... heads, PosIds pos_ids, const Tensor& sin, const Tensor& cos, int64_t algo,
                        RotaryDim rotary_dim) {
-    return result(record_rope(describe({}, {heads...}, {pos_ids, sin, cos, algo, rotary_dim})));
+    return as_result<Result>(record_rope(describe({}, {heads...}, {pos_ids, sin, cos, algo, rotary_dim})));
   }
 
   static Result autocast(Heads... heads, PosIds pos_ids, const Tensor& sin, const Tensor& cos, int64_t algo,
@@ -58,7 +50,7 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
     if (kIsPair) std::tie(inputs[0], inputs[1]) = promoted(inputs[0], inputs[1]);
     // Tables that passed through an autocast operator are narrow, whatever the heads are.
     const auto [same_sin, same_cos] = promoted(usable_beside(sin, inputs[0]), usable_beside(cos, inputs[0]));
-    return result(dispatch_rope(kBack, inputs, {pos_ids, same_sin, same_cos, algo, rotary_dim}));
+    return as_result<Result>(dispatch_rope(kBack, inputs, {pos_ids, same_sin, same_cos, algo, rotary_dim}));
   }
 };
 

@@ -38,20 +38,29 @@ struct RopeTable {
   const void* data;
   int64_t position_stride;
   int64_t column_stride;
+
+  template <class Table>
+  INFINI_INLINE const Table* row(int64_t token_offset, int64_t position) const {
+    return static_cast<const Table*>(data) + token_offset + position * position_stride;
+  }
+};
+
+struct Angles {
+  RopeTable sin, cos;
+  Integers positions;  // without data if the tables have a row for each token
+  int64_t table_length;
+  int64_t pairs;
+  float sin_sign;  // -1 turns back
+
+  INFINI_INLINE int64_t position_at(int64_t offset) const { return positions.data ? positions[offset] : 0; }
+  INFINI_INLINE bool has_row(int64_t position) const { return position >= 0 && position < table_length; }
 };
 
 // Everything but the tokens' layout, which has another form on the GPU.
 struct Rotation {
   RopeTensor q, k;
-  RopeTable sin, cos;
-  Integers positions;  // without data if the tables have a row for each token
-  int64_t table_length;
-  int64_t pairs;
   int64_t channels;
-  float sin_sign;  // -1 turns back
-
-  INFINI_INLINE int64_t position_at(int64_t offset) const { return positions.data ? positions[offset] : 0; }
-  INFINI_INLINE bool has_row(int64_t position) const { return position >= 0 && position < table_length; }
+  Angles angles;
 };
 
 struct RopeParams {

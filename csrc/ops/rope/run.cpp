@@ -2,7 +2,6 @@
 #include "binding/device.h"
 #include "binding/tensors.h"
 #include "ops/rope/call.h"
-#include "ops/rope/params.h"
 #include "ops/rope/positions.h"
 
 namespace infini {
@@ -18,22 +17,14 @@ RopeParams describe_call(const RopeCall& call) {
   const at::Tensor &q = call.inputs.front().tensor, &q_out = call.outs.front().tensor;
   const at::Tensor &k = call.inputs.back().tensor, &k_out = call.outs.back().tensor;
   const at::Tensor &sin = call.angles.sin, &cos = call.angles.cos;
-  const auto describe_table = [&](const at::Tensor& table) {
-    return RopeTable{table.const_data_ptr(), call.angles.pos_ids ? step_of(table, 0) : 0, table.stride(-1)};
-  };
 
   RopeParams params{dtype_of(q), dtype_of(sin), static_cast<Pairing>(call.angles.algo)};
   Rotation& rotation = params.rotation;
   rotation.q = describe_tensor(q_out, q);
   rotation.k = describe_tensor(k_out, k);
   if (call.inputs.size() == 1) rotation.k.heads = 0;
-  rotation.sin = describe_table(sin);
-  rotation.cos = describe_table(cos);
-  if (call.angles.pos_ids) rotation.positions = integers_of(*call.angles.pos_ids);
-  rotation.table_length = call.angles.pos_ids ? sin.size(0) : 1;
-  rotation.pairs = sin.size(-1);
   rotation.channels = q.size(-1);
-  rotation.sin_sign = call.turns_back ? -1 : 1;
+  rotation.angles = describe_angles(call.angles, call.turns_back);
 
   auto& dims = params.tokens.dims;
   dims = {{q.size(-3), {}}, {q.dim() == 4 ? q.size(0) : 1, {}}};
@@ -52,6 +43,18 @@ RopeParams describe_call(const RopeCall& call) {
 }
 
 }  // namespace
+
+Angles describe_angles(const RopeAngles& angles, bool turns_back) {
+  const auto describe_table = [&](const at::Tensor& table) {
+    return RopeTable{table.const_data_ptr(), angles.pos_ids ? step_of(table, 0) : 0, table.stride(-1)};
+  };
+  return {describe_table(angles.sin),
+          describe_table(angles.cos),
+          angles.pos_ids ? integers_of(*angles.pos_ids) : Integers{},
+          angles.pos_ids ? angles.sin.size(0) : 1,
+          angles.sin.size(-1),
+          turns_back ? -1.0f : 1.0f};
+}
 
 void run_rope(const RopeCall& call) {
   const at::Tensor& x = call.inputs.front().tensor;

@@ -8,8 +8,6 @@
 
 namespace infini {
 
-using OptionalTensor = std::optional<Tensor>;
-
 struct SoftmaxOptions {
   bool is_causal;
   double scale;

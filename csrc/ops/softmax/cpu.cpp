@@ -49,8 +49,8 @@ Acc<T> normalise_row(const Logits<Acc<T>> logits, cpu::Run<T> y, int64_t length,
 
 template <class T, class Row>
 void run_row(const SoftmaxParams<false>&, const Logits<Acc<T>> logits, const Row& row) {
-  const cpu::Run<T> x = row.operands[1];
-  normalise_row(logits, row.operands[0], row.length, Logits<Acc<T>>::kHidden,
+  const cpu::Run<T> x = cpu::operand<T>(row, 1);
+  normalise_row(logits, cpu::operand<T>(row, 0), row.length, Logits<Acc<T>>::kHidden,
                 [&](int64_t start, int64_t count) { return logits.logit(x.load(start, count)); });
 }
 
@@ -58,6 +58,7 @@ template <class T, class Row>
 void run_row(const SoftmaxParams<true>& params, const Logits<Acc<T>> logits, const Row& row) {
   using A = Acc<T>;
   using V = cpu::Vector<T>;
+  const cpu::Run<T> x = cpu::operand<T>(row, 1);
   A sink = Logits<A>::kHidden;
   params.sinks.visit_floats<T>([&](const auto* all) { sink = all[row.offsets[params.kSink]]; });
 
@@ -71,10 +72,10 @@ void run_row(const SoftmaxParams<true>& params, const Logits<Acc<T>> logits, con
     if (params.mask.type == Side::Type::kBool)
       bias = logits.bias_of_bool(load_mask(static_cast<const uint8_t*>(params.mask.data), start, count));
     params.mask.visit_floats<T>([&](const auto* all) { bias = load_mask(all, start, count); });
-    const V x = row.operands[1].load(start, count);
-    return logits.logit(logits.is_capped ? logits.capped(x) : x, bias);
+    const V scores = x.load(start, count);
+    return logits.logit(logits.is_capped ? logits.capped(scores) : scores, bias);
   };
-  const A share = normalise_row(logits, row.operands[0], row.length, sink, logits_of);
+  const A share = normalise_row(logits, cpu::operand<T>(row, 0), row.length, sink, logits_of);
   if (params.sink_shares) static_cast<A*>(params.sink_shares)[row.offsets[params.kSinkShare]] = share;
 }
 
@@ -82,7 +83,8 @@ template <class T, bool kHasOptions, bool kIsCapped, class Row>
 void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const Logits<Acc<T>> logits,
              const Row& row) {
   using V = cpu::Vector<T>;
-  const cpu::Run<T> grad_x = row.operands[0], grad = row.operands[1], y = row.operands[2];
+  const cpu::Run<T> grad_x = cpu::operand<T>(row, 0), grad = cpu::operand<T>(row, 1),
+                    y = cpu::operand<T>(row, 2);
   const auto counted = [](V weights, V values) {
     return kHasOptions ? unless_removed(weights, values) : values;
   };
@@ -96,7 +98,8 @@ void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const 
   const V means(mean), scale(params.scaling.scale);
   cpu::for_each_vector<V>(row.length, [&](int64_t start, int64_t count) {
     V slope = scale;
-    if constexpr (kIsCapped) slope = scale * logits.cap_derivative(row.operands[3].load(start, count));
+    if constexpr (kIsCapped)
+      slope = scale * logits.cap_derivative(cpu::operand<T>(row, 3).load(start, count));
     const V weights = y.load(start, count);
     grad_x.store(start, count,
                  counted(weights, softmax_gradient(grad.load(start, count), weights, means, slope)));

@@ -11,8 +11,8 @@ template <class T, bool kHasOptions>
 struct Softmax {
   using A = Acc<T>;
   using Params = SoftmaxParams<kHasOptions>;
-  using Element = T;
   using Rows = typename Params::Rows;
+  using Elements = gpu::Elements<T, T>;
   static constexpr bool kHasWindow = kHasOptions;
   static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = sizeof(A);
@@ -79,7 +79,7 @@ struct Softmax {
 
     __device__ __forceinline__ Tile(const Softmax& softmax, const Share& share) {
       const Logits<A>& logits = softmax.logits;
-      const auto x = share.load(0);
+      const auto x = share.template load<1>();
       A max = Logits<A>::kLowest;
       const auto keep_logits = [&](auto logit) {
         share.for_each_visible([&](int p) {

@@ -10,8 +10,8 @@ template <class T, bool kHasOptions, bool kIsCapped>
 struct SoftmaxBackward {
   using A = Acc<T>;
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
-  using Element = T;
   using Rows = typename Params::Rows;
+  using Elements = gpu::Elements<T, T, T, T>;
   static constexpr bool kHasWindow = kHasOptions;
   static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = (kIsCapped ? 4 : 2) * sizeof(T);  // a power of two
@@ -41,14 +41,14 @@ struct SoftmaxBackward {
 
   template <class Share>
   struct Tile {
-    typename Share::Packs grad, y, x;
+    typename Share::template Packs<T> grad, y, x;
     Summary summary;
 
     Tile() = default;
 
     __device__ __forceinline__ Tile(const SoftmaxBackward&, const Share& share)
-        : grad(share.load(0)), y(share.load(1)), summary{} {
-      if constexpr (kIsCapped) x = share.load(2);
+        : grad(share.template load<1>()), y(share.template load<2>()), summary{} {
+      if constexpr (kIsCapped) x = share.template load<3>();
       share.for_each_visible([&](int p) {
         const auto products =
             share.gather(p, 0, [&](int i) { return counted(y[p][i], y[p][i] * grad[p][i]); });

@@ -18,12 +18,8 @@ struct Described : Signature<Result, Args...> {
   static void run(at::TensorList outs, Args... args) { run_softmax(outs, Op::describe(args...)); }
 
   static Result formula(Args... args) {
-    const TensorPair results = softmax_formula(Op::describe(args...));
-    if constexpr (std::is_same_v<Result, Tensor>) {
-      return std::get<0>(results);
-    } else {
-      return results;
-    }
+    const auto [first, second] = softmax_formula(Op::describe(args...));
+    return as_result<Result>({first, second});
   }
 };
 

@@ -1,36 +1,29 @@
 // From a valid softmax call to its kernel.
 #include "binding/device.h"
-#include "binding/tensors.h"
+#include "binding/rows.h"
 #include "ops/softmax/call.h"
 #include "ops/softmax/params.h"
 
 namespace infini {
 namespace {
 
-// Its layout is not yet simplified, and has no strides for the sides.
 template <class Rows>
-Rows rows_of(const Operands<Rows::kOperands>& operands, const SoftmaxOptions& options) {
+Rows visible_rows(const Operands<Rows::kOperands>& operands, const SoftmaxOptions& options) {
   const Tensor& out = *operands.tensors[0];
-  const int64_t seq = out.size(-2), total = out.size(-1);
-  Rows rows{dtype_of(out),    total, std::min(total, options.window.value_or(total)),
-            operands.data(1), {},    operands.template layout<Rows::kOffsets>(out.dim() - 1)};
-  for (int k = 0; k < Rows::kOperands; ++k) rows.column_strides[k] = operands.tensors[k]->stride(-1);
-  rows.layout.origin[Rows::kVisibleEnd] = options.is_causal ? total - seq + 1 : total;
-  rows.layout.dims[0].strides[Rows::kVisibleEnd] = options.is_causal;
+  Rows rows = rows_of<Rows>(dtype_of(out), operands, /*outputs=*/1);
+  rows.window = std::min(rows.columns, options.window.value_or(rows.columns));
+  if (options.is_causal) {
+    rows.layout.origin[Rows::kVisibleEnd] -= out.size(-2) - 1;
+    rows.layout.dims[0].strides[Rows::kVisibleEnd] = 1;
+  }
   return rows;
-}
-
-// The first `rank` dimensions of `side` are, or broadcast to, the innermost ones of the rows.
-template <int kOffsets>
-void add_side(Layout<kOffsets>& layout, int offset, const Tensor& side, int64_t rank) {
-  for (int64_t d = 0; d < rank; ++d) layout.dims[d].strides[offset] = step_of(side, rank - 1 - d);
 }
 
 template <bool kHasOptions>
 void run_forward(at::TensorList outs, const SoftmaxCall& call) {
   const Tensor& y = outs[0];
   using Params = SoftmaxParams<kHasOptions>;
-  Params params{rows_of<typename Params::Rows>({{&y, &call.x}}, call.options), call.scaling()};
+  Params params{visible_rows<typename Params::Rows>({{&y, &call.x}}, call.options), call.scaling()};
   auto& layout = params.rows.layout;
   if constexpr (kHasOptions) {
     if (const auto& mask = call.mask) {
@@ -59,7 +52,7 @@ void run_forward(at::TensorList outs, const SoftmaxCall& call) {
 template <bool kHasOptions, bool kIsCapped, class... Capped>
 void run_backward(at::TensorList outs, const SoftmaxBackwardCall& call, const Capped&... x) {
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
-  Params params{rows_of<typename Params::Rows>({{&outs[0], &call.grad, &call.y, &x...}}, call.options),
+  Params params{visible_rows<typename Params::Rows>({{&outs[0], &call.grad, &call.y, &x...}}, call.options),
                 {call.options.scale, call.options.softcap.value_or(0)}};
   if constexpr (kHasOptions) {
     params.means = outs[1].mutable_data_ptr();

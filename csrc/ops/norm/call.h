@@ -1,0 +1,53 @@
+// A call of either RMSNorm, or of their backward passes, and what can be done with one.
+#pragma once
+
+#include "binding/checks.h"
+#include "binding/operator.h"
+#include "ops/norm/arithmetic.h"
+
+namespace infini {
+
+using NormResults = c10::SmallVector<Tensor, 3>;
+
+// Gives the normed rows, and with a residual also the sum.
+struct NormCall {
+  const char* op;
+  const Tensor& x;
+  const Tensor* residual;
+  const Tensor& weight;
+  NormOptions options;
+};
+
+// Gives the gradients of x, of the residual if kept apart, and of the weight, which is empty unless it
+// learns.
+struct NormBackwardCall {
+  const char* op;
+  bool keeps_residual_apart;  // because it is float32, and x is not
+  const Tensor& grad;
+  const Tensor& sum;  // what was normalised
+  const Tensor& weight;
+  const OptionalTensor& grad_sum;
+  NormOptions options;
+  bool weight_learns;
+};
+
+void check_norm_options(const Checks& check, NormOptions options);
+void check_weight_shape(const Checks& check, const Argument& weight, const Argument& x);
+NormWeight describe_weight(const Tensor& weight, const Tensor& x);
+
+OutputSpecs check_norm(at::TensorList outs, const NormCall& call);
+OutputSpecs check_norm(at::TensorList outs, const NormBackwardCall& call);
+
+void run_norm(at::TensorList outs, const NormCall& call);
+void run_norm(at::TensorList outs, const NormBackwardCall& call);
+
+NormResults norm_formula(const NormCall& call);
+NormResults norm_formula(const NormBackwardCall& call);
+
+// These go through the dispatcher, to the operator that fits the call.
+NormResults dispatch_norm(const NormCall& call);
+NormResults dispatch_norm(const NormBackwardCall& call);
+
+NormResults record_norm(const NormCall& call);
+
+}  // namespace infini

@@ -1,0 +1,102 @@
+#include "gpu/rows.h"
+#include "ops/norm/gpu_weight.h"
+#include "ops/norm/params.h"
+
+namespace infini {
+namespace {
+
+// A row program (see gpu/row_kernel.h).
+template <class T, class Sum, bool kAdds>
+struct RmsNorm {
+  using A = Acc<T>;
+  using Params = NormParams<kAdds>;
+  using Rows = typename Params::Rows;
+  using Elements = gpu::Elements<T, Sum, T, Sum>;
+  static constexpr bool kHasWindow = false;
+  static constexpr int kBlockLimit = gpu::kRoomyBlock;
+  static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
+
+  Norm<A> norm;
+  NormWeight weight;
+
+  using Summary = A;  // the sum of squares
+
+  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
+
+  template <class Reduction>
+  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
+    return over_threads(own, A(0), gpu::Add{});
+  }
+
+  __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
+
+  template <class Share>
+  struct Tile {
+    static constexpr int kWidth = Share::kWidth;
+    // Where rows are few, a thread has one pack, and waiting for the weight afterwards would add to the
+    // time. Where they are many, it is in the cache, and registers are better spent on more threads.
+    static constexpr bool kLoadsWeightsFirst = Share::kPacks == 1;
+
+    typename Share::template Packs<Sum> sum;
+    gpu::Pack<A, kWidth> first_weights;
+    Summary summary;
+
+    Tile() = default;
+
+    __device__ __forceinline__ Tile(const RmsNorm& program, const Share& share) : summary{} {
+      const auto x = share.template load<Params::kX>();
+      if constexpr (kAdds) {
+        sum = share.template load<Params::kResidual>();
+      } else {
+        sum = x;
+      }
+      if (kLoadsWeightsFirst && share.sees(0)) first_weights = weights_of(program, share, 0);
+#pragma unroll
+      for (int p = 0; p < Share::kPacks; ++p) {
+        if constexpr (kAdds)
+          sum[p] = sum[p].rounded(gpu::each_of<kWidth>([&](int i) { return x[p][i] + sum[p][i]; }));
+        A of_pack = 0;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) of_pack += A(sum[p][i]) * sum[p][i];
+        summary += of_pack;
+      }
+    }
+
+    static __device__ __forceinline__ auto weights_of(const RmsNorm& program, const Share& share, int p) {
+      return load_weights<T, A, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
+                                                                share.column + p * share.step);
+    }
+
+    __device__ __forceinline__ void write(const RmsNorm& program, const Share& share, A squares) const {
+      const A inverse_rms = program.norm.inverse_rms(squares);
+      share.for_each_visible([&](int p) {
+        const auto weights = kLoadsWeightsFirst ? first_weights : weights_of(program, share, p);
+        if constexpr (kAdds) sum[p].store(share.template address<Params::kSum>(p));
+        share.template store_pack<Params::kY>(p, gpu::each_of<kWidth>([&](int i) {
+                                                return sum[p][i] * inverse_rms *
+                                                       program.norm.gain(weights[i]);
+                                              }));
+      });
+    }
+  };
+};
+
+}  // namespace
+
+template <bool kAdds>
+void run_kernel(const NormParams<kAdds>& params, GpuTarget target) {
+  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    visit_same_or_float<T>(params.sum_dtype, [&](auto sum_tag) {
+      using Sum = std::conditional_t<kAdds, typename decltype(sum_tag)::type, T>;
+      const RmsNorm<T, Sum, kAdds> program{Norm<Acc<T>>::of(params.options, params.rows.columns),
+                                           params.weight};
+      gpu::run_rows(program, params.rows, target);
+    });
+  });
+}
+
+template void run_kernel(const NormParams<false>&, GpuTarget);
+template void run_kernel(const NormParams<true>&, GpuTarget);
+
+}  // namespace infini

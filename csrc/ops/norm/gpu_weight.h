@@ -1,0 +1,38 @@
+// An RMSNorm's weight on the GPU.
+#pragma once
+
+#include "gpu/math.h"
+#include "gpu/pack.h"
+#include "ops/norm/arithmetic.h"
+
+namespace infini {
+
+template <class T, int kFull>
+void must_suit_weight(gpu::PackWidth<kFull>& width, const NormWeight& weight) {
+  width.template must_align<T>(weight.values);
+  width.must_be_dense(weight.stride);
+}
+
+// The kWidth elements from `column` on, as Held: the type of the arithmetic, or T for a weight that is known
+// to have it. Unless kSuits, the weight need not be dense or aligned there.
+template <class T, class Held, int kWidth, bool kSuits = true>
+__device__ __forceinline__ gpu::Pack<Held, kWidth> load_weights(const NormWeight& weight, int64_t column) {
+  using Result = gpu::Pack<Held, kWidth>;
+  if constexpr (!std::is_same_v<Held, Acc<T>>) {
+    static_assert(kSuits && kWidth > 1);
+    return Result::load(static_cast<const T*>(weight.values.data) + column);
+  } else {
+    return weight.values.visit_present<T>([&](const auto* all) {
+      using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
+      const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
+      if (kSuits || (weight.stride == 1 && reinterpret_cast<uintptr_t>(first) % alignof(Packed) == 0)) {
+        const Packed pack = Packed::load(first);
+        return Result::rounded(gpu::each_of<kWidth>([&](int i) { return pack[i]; }));
+      }
+      return Result::rounded(
+          gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
+    });
+  }
+}
+
+}  // namespace infini

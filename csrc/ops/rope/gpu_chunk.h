@@ -1,0 +1,142 @@
+// A GPU thread's part of a rotation: one chunk, two packs of channels, in each head of a group. The heads
+// share its sin and cos.
+#pragma once
+
+#include "gpu/pack.h"
+#include "ops/rope/params.h"
+
+namespace infini {
+
+inline constexpr int kGroupHeads = 2;
+
+template <class T, int kWidth>
+struct Heads {
+  T* first;
+  int64_t head_stride;
+  int64_t channel_stride;
+
+  __device__ __forceinline__ Heads(const HeadView& view, int64_t token_offset, int64_t first_head)
+      : first(static_cast<T*>(view.data) + token_offset + first_head * view.head_stride),
+        head_stride(view.head_stride),
+        channel_stride(kWidth > 1 ? 1 : view.channel_stride) {}
+
+  __device__ __forceinline__ T* at(int head, int64_t channel) const {
+    return first + head * head_stride + channel * channel_stride;
+  }
+};
+
+template <class A, int kWidth>
+struct ChunkAngles {
+  Array<A, kWidth> sin, cos;
+
+  // NaN, for a position outside the tables.
+  static __device__ __forceinline__ ChunkAngles unknown() {
+    const auto nan = gpu::each_of<kWidth>([](int) { return A(NAN); });
+    return {nan, nan};
+  }
+
+  template <class Table>
+  static __device__ __forceinline__ ChunkAngles load(const Angles& angles, int64_t sin_offset,
+                                                     int64_t cos_offset, int64_t position, int64_t pair) {
+    const auto pack_of = [&](const RopeTable& table, int64_t offset) {
+      return gpu::Pack<Table, kWidth>::load(table.row<Table>(offset, position) +
+                                            (kWidth > 1 ? pair : pair * table.column_stride));
+    };
+    const auto sin = pack_of(angles.sin, sin_offset), cos = pack_of(angles.cos, cos_offset);
+    return {gpu::each_of<kWidth>([&](int i) { return A(sin[i] * angles.sin_sign); }),
+            gpu::each_of<kWidth>([&](int i) { return A(cos[i]); })};
+  }
+};
+
+// The chunks of a head that turn come first. Each holds kWidth whole pairs: one member in each pack, or side
+// by side when they are interleaved.
+template <class T, Pairing kPairing, int kWidth>
+struct Chunk {
+  using Packed = gpu::Pack<T, kWidth>;
+  using Values = Array<Acc<T>, kWidth>;
+  using Index = std::conditional_t<kWidth == 1, int64_t, int>;  // only elements are used for very wide heads
+
+  int heads;
+  Index pair;
+  bool turns;
+  Index channel[2];
+  bool has_second_pack;
+  Packed packs[kGroupHeads][2]{};
+
+  __device__ __forceinline__ Chunk(const Heads<T, kWidth>& from, int heads, Index index, Index pairs,
+                                   Index channels)
+      : heads(heads), pair(index * kWidth), turns(pair < pairs) {
+    if (turns) {
+      channel[0] = kPairing == Pairing::kHalves ? pair : 2 * pair;
+      channel[1] = channel[0] + (kPairing == Pairing::kHalves ? pairs : kWidth);
+    } else {  // in halves too, so that neighbouring threads fill whole sectors
+      channel[0] = pairs + pair;
+      channel[1] =
+          channel[0] + ceil_div<std::make_unsigned_t<Index>>(channels - 2 * pairs, 2 * kWidth) * kWidth;
+    }
+    has_second_pack = channel[1] < channels;
+    for_each_pack([&](int h, int half) { packs[h][half] = Packed::load(from.at(h, channel[half])); });
+  }
+
+  template <class Body>
+  __device__ __forceinline__ void for_each_pack(Body body) const {
+#pragma unroll
+    for (int h = 0; h < kGroupHeads; ++h) {
+      if (h < heads) body(h, 0);
+      if (h < heads && has_second_pack) body(h, 1);
+    }
+  }
+
+  // Replaces the head's packs with the rotation of value(half, i).
+  template <class Value>
+  __device__ __forceinline__ void turn(int head, const ChunkAngles<Acc<T>, kWidth>& angles, Value value) {
+    Values rotated[2];
+#pragma unroll
+    for (int p = 0; p < kWidth; ++p) {
+      const int i = kPairing == Pairing::kHalves ? p : 2 * p;
+      const int j = kPairing == Pairing::kHalves ? p + kWidth : 2 * p + 1;
+      Acc<T> a = value(i / kWidth, i % kWidth), b = value(j / kWidth, j % kWidth);
+      rotate(a, b, angles.sin[p], angles.cos[p]);
+      rotated[i / kWidth][i % kWidth] = a;
+      rotated[j / kWidth][j % kWidth] = b;
+    }
+    packs[head][0] = Packed::rounded(rotated[0]);
+    packs[head][1] = Packed::rounded(rotated[1]);
+  }
+
+  __device__ __forceinline__ void turn_all(const ChunkAngles<Acc<T>, kWidth>& angles) {
+#pragma unroll
+    for (int h = 0; h < kGroupHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
+  }
+
+  // Replaces the head's packs with value(half, i).
+  template <class Value>
+  __device__ __forceinline__ void set(int head, Value value) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      packs[head][half] = Packed::rounded(gpu::each_of<kWidth>([&](int i) { return value(half, i); }));
+  }
+
+  __device__ __forceinline__ void store(const Heads<T, kWidth>& to) const {
+    for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, channel[half])); });
+  }
+};
+
+template <class T, int kFull>
+void must_suit_heads(gpu::PackWidth<kFull>& width, const HeadView& view) {
+  width.must_align(static_cast<const T*>(view.data));
+  width.must_divide(view.head_stride);
+  width.must_be_dense(view.channel_stride);
+}
+
+template <class Table, int kFull>
+void must_suit_angles(gpu::PackWidth<kFull>& width, const Angles& angles) {
+  width.must_divide(angles.pairs);
+  for (const RopeTable& table : {angles.sin, angles.cos}) {
+    width.must_align(static_cast<const Table*>(table.data));
+    width.must_divide(table.position_stride);
+    width.must_be_dense(table.column_stride);
+  }
+}
+
+}  // namespace infini

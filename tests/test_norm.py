@@ -1,0 +1,219 @@
+"""rms_norm and add_rms_norm, forward and backward, against float64."""
+
+import itertools
+import math
+
+import pytest
+import torch
+
+from helpers import assert_accurate, assert_writes_only, gradients_like, strided, wide
+from infini_ops import add_rms_norm, rms_norm
+from infini_ops._check import exact
+
+each_residual = pytest.mark.parametrize(
+    "residual_dtype", [None, "same", torch.float32], ids=["alone", "residual", "float32"]
+)
+
+
+def operands(shape, dtype, device, residual_dtype):
+    """x, and a residual if there is a dtype for one."""
+    dtypes = [dtype, *filter(None, [dtype if residual_dtype == "same" else residual_dtype])]
+    return [wide(shape, own, device) for own in dtypes]
+
+
+def forward(rows, weight, **options):
+    return add_rms_norm(*rows, weight, **options) if len(rows) == 2 else (rms_norm(*rows, weight, **options),)
+
+
+def check(rows, weight, grads=None, **options):
+    inputs = [tensor.detach().requires_grad_() for tensor in (*rows, weight)]
+    outputs, adds = forward(inputs[:-1], inputs[-1], **options), len(rows) == 2
+    assert [y.dtype for y in outputs] == [x.dtype for x in rows]
+    normed = outputs[1].detach() if adds else rows[0]
+    assert_accurate(outputs[0], exact.rms_norm(normed, weight, **options))
+    if adds:
+        assert torch.equal(normed, (rows[0].double() + rows[1].double()).to(normed.dtype))
+
+    grads = grads or [wide(y.shape, y.dtype, y.device) for y in outputs]
+    of_x, of_weight = exact.rms_norm_backward(grads[0], normed, weight, *grads[1:], **options)
+    for actual, expected in zip(
+        torch.autograd.grad(outputs, inputs, grads), [*[of_x] * len(rows), of_weight], strict=True
+    ):
+        assert_accurate(actual, expected)
+
+
+@each_residual
+def test_every_short_width(residual_dtype, dtype, device):
+    for width in range(1, 130):
+        check(operands((5, width), dtype, device, residual_dtype), wide(width, dtype, device))
+
+
+@each_residual
+@pytest.mark.parametrize("power", range(8, 19))
+def test_around_powers_of_two(power, residual_dtype, dtype, device):
+    if device == "cpu" and power > 12:
+        pytest.skip("a CPU has one kernel for all widths")
+    for width in (2**power - 1, 2**power, 2**power + 8, 3 * 2 ** (power - 1)):
+        weight = wide(width, dtype if power % 2 else torch.float32, device)
+        check(operands((3, width), dtype, device, residual_dtype), weight, weight_offset=1.0)
+
+
+@each_residual
+@pytest.mark.parametrize(
+    "shape", [(70_000, 64), (9000, 72), (3000, 1001), (2100, 2048), (1100, 5120), (300, 16384), (150, 32768)]
+)
+def test_enough_rows_to_fill_a_gpu(shape, residual_dtype, dtype, device):
+    shape = (shape[0] // 50, shape[1]) if device == "cpu" else shape
+    check(operands(shape, dtype, device, residual_dtype), wide(shape[1], dtype, device))
+
+
+@pytest.mark.parametrize("shape", [(1, 1_000_000), (1_000_000, 1), (300_000, 8)])
+def test_equal_terms_do_not_drift(shape, device):
+    x, weight = torch.full(shape, 0.7, device=device), torch.full(shape[1:], 1.3, device=device)
+    check([x], weight, [torch.full_like(x, 0.1)], eps=0.3)
+
+
+@each_residual
+@pytest.mark.parametrize("options", [{"eps": 0.0}, {"eps": 2.5, "weight_offset": -0.3}], ids=str)
+@pytest.mark.parametrize("shape", [(40,), (2, 3, 1, 64)])
+def test_options_and_a_float32_weight(shape, options, residual_dtype, dtype, device):
+    check(operands(shape, dtype, device, residual_dtype), wide(shape[-1], torch.float32, device), **options)
+
+
+LAYOUTS = {
+    "slice of a projection": ((9, 4, 64), (512, 64, 1), 0),
+    "head-major": ((9, 4, 64), (64, 576, 1), 0),
+    "off alignment": ((9, 4, 64), None, 1),
+    "odd row stride": ((9, 4, 64), (267, 65, 1), 3),
+    "every second column": ((9, 64), (128, 2), 0),
+    "transposed": ((9, 70), (1, 9), 0),
+    "many dimensions": ((2,) * 8 + (8,), (*(8 * 3**d for d in range(8)), 1), 0),
+}
+
+
+@each_residual
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, residual_dtype, dtype, device):
+    shape, strides, offset = LAYOUTS[layout]
+    dense, width = operands(shape, dtype, device, residual_dtype), shape[-1]
+    laid_out = [strided(shape, strides, x.dtype, device, offset) for x in dense]
+    for weight in (
+        strided([width], [step], dtype, device, start) for step, start in [(1, 0), (1, 1), (3, 0), (0, 0)]
+    ):
+        check(laid_out, weight)
+
+    for rows, outs in [(dense, laid_out), (laid_out, dense), (laid_out, laid_out)]:
+        expected = exact.add_rms_norm(*rows, weight) if len(rows) == 2 else [exact.rms_norm(*rows, weight)]
+        out = tuple(outs) if len(rows) == 2 else outs[0]
+        assert_writes_only(
+            lambda rows=rows, out=out: forward(rows, weight, out=out), *zip(outs, expected, strict=True)
+        )
+
+
+@pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])
+def test_in_place_either_way_round(width, dtype, device):
+    weight = wide(width, dtype, device)
+    for order in (1, -1):
+        rows = operands((2, width), dtype, device, "same")
+        expected, outs = exact.add_rms_norm(*rows, weight), tuple(rows[::order])
+        assert_writes_only(
+            lambda rows=rows, outs=outs: forward(rows, weight, out=outs), *zip(outs, expected, strict=True)
+        )
+
+
+@each_residual
+def test_layouts_of_gradients(residual_dtype, dtype, device):
+    rows = operands((6, 7, 32), dtype, device, residual_dtype)
+    for grads in zip(*map(gradients_like, rows), strict=True):
+        check(rows, wide(32, dtype, device), grads)
+    check([x[:1].expand_as(x) for x in rows], wide(32, dtype, device))
+
+
+@pytest.mark.parametrize("eps", [1e-6, 0.0])
+def test_special_rows(eps, dtype, device):
+    x, weight = wide((6, 40), dtype, device), wide(40, dtype, device)
+    x[0], x[1, 3], x[2, 5], x[3] = 0, math.inf, math.nan, 60_000
+    y = rms_norm(x, weight, eps)
+    assert_accurate(y, exact.rms_norm(x, weight, eps))
+    assert y.isnan().sum(1).tolist() == [0 if eps else 40, 1, 40, 0, 0, 0]
+
+
+def test_each_gradient_on_its_own(device):
+    tensors = [*operands((5, 16), torch.bfloat16, device, torch.float32), wide(16, device=device)]
+    for learner, used in itertools.product(range(3), range(2)):
+        inputs = [tensor.detach().requires_grad_(i == learner) for i, tensor in enumerate(tensors)]
+        outputs = add_rms_norm(*inputs)
+        assert [y.requires_grad for y in outputs] == [True, learner < 2]
+        if outputs[used].requires_grad:
+            grad = torch.randn_like(outputs[used])
+            of_x, of_weight = exact.rms_norm_backward(grad, outputs[1], tensors[2])
+            expected = exact.Exact(grad.double()) if used else [of_x, of_x, of_weight][learner]
+            assert_accurate(torch.autograd.grad(outputs[used], inputs[learner], grad)[0], expected)
+
+
+@each_residual
+def test_the_backward_formula_is_as_accurate_as_the_kernel(residual_dtype, dtype, device):
+    inputs = [
+        t.requires_grad_()
+        for t in (*operands((9, 40), dtype, device, residual_dtype), wide(40, dtype, device))
+    ]
+    outputs = forward(inputs[:-1], inputs[-1])
+    grads = [wide(y.shape, y.dtype, device) for y in outputs]
+    *of_rows, of_weight = torch.autograd.grad(outputs, inputs, grads, create_graph=True)
+    expected = exact.rms_norm_backward(
+        grads[0], outputs[1] if residual_dtype else inputs[0], inputs[-1], *grads[1:]
+    )
+    assert_accurate(of_weight, expected[1])
+    for gradient in of_rows:
+        assert_accurate(gradient, expected[0])
+
+
+@pytest.mark.parametrize("shape", [(0, 8), (3, 0)])
+def test_the_weight_of_no_rows_gets_zeros(shape, device):
+    weight = wide(shape[1], device=device).requires_grad_()
+    rms_norm(wide(shape, device=device), weight).sum().backward()
+    assert torch.equal(weight.grad, torch.zeros_like(weight))
+
+
+@pytest.mark.parametrize("shape", [(20_000, 24), (700, 1024)])
+def test_the_weights_gradient_has_the_same_bits_each_time(shape, device):
+    x, grad, weight = (
+        wide(shape, device=device),
+        wide(shape, device=device),
+        wide(shape[1], device=device).requires_grad_(),
+    )
+    y, threads, gradients = rms_norm(x, weight), torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 5, 5, 7):
+            torch.set_num_threads(count)
+            gradients += torch.autograd.grad(y, weight, grad, retain_graph=True)
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(gradient, gradients[0]) for gradient in gradients)
+
+
+def test_autocast_widens_a_weight_and_a_residual_of_another_narrow_dtype(device):
+    x, residual, weight = (
+        wide((3, 8), device=device),
+        *(wide(shape, torch.bfloat16, device) for shape in [(3, 8), 8]),
+    )
+    with torch.autocast(device, torch.bfloat16):
+        results = add_rms_norm(x, residual, weight)
+    assert [y.dtype for y in results] == [torch.float32] * 2
+    for y, expected in zip(results, exact.add_rms_norm(x, residual.float(), weight), strict=True):
+        assert_accurate(y, expected)
+
+
+@each_residual
+def test_a_compiled_graph_gives_the_weight_its_gradient(residual_dtype, device):
+    torch.compiler.reset()
+    compiled = torch.compile(forward, fullgraph=True, dynamic=True, backend="aot_eager")
+    weight = wide(24, device=device).requires_grad_()
+    for length in (5, 9):
+        rows = [x.requires_grad_() for x in operands((length, 24), torch.bfloat16, device, residual_dtype)]
+        grads = [torch.randn_like(x) for x in rows]
+        with torch.compiler.set_stance("default" if length == 5 else "fail_on_recompile"):
+            actual, expected = (
+                torch.autograd.grad(f(rows, weight), [*rows, weight], grads) for f in (compiled, forward)
+            )
+        assert all(map(torch.equal, actual, expected))

@@ -1,0 +1,341 @@
+"""rope_and_cache_."""
+
+import io
+import itertools
+import math
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import infini_ops
+from helpers import strided, tables, wide
+from serving_calls import FLOAT8, PAGE, PAGES, TABLE, CacheCall
+
+each_kernel = pytest.mark.parametrize("dim", [32, 22], ids=["packs", "elements"])
+
+
+@pytest.mark.parametrize(
+    ("dim", "rotary_dim", "v_dim"),
+    [
+        (128, None, 128),
+        (64, None, 64),
+        (128, 32, 128),
+        (80, 20, 80),
+        (96, None, 96),
+        (72, None, 40),
+        (192, 64, 128),
+        (40, 16, 200),
+        (512, None, 512),
+        (4096, 64, 3),
+        (2, None, 1),
+        (9, 4, 9),
+        (16, 0, 16),
+    ],
+)
+@pytest.mark.parametrize("algo", infini_ops.RoPEAlgo)
+def test_head_sizes(dim, rotary_dim, v_dim, algo, dtype, device):
+    for normed, float8 in [("", ""), ("qk", "kv"), ("q", "v"), ("k", "k")]:
+        call = CacheCall(
+            dtype, device, dim=dim, rotary_dim=rotary_dim, v_dim=v_dim, normed=normed, float8=float8
+        )
+        call.algo = algo
+        call.check()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "heads"),
+    [(1, (32, 8)), (70_000, (1, 1)), (2, (70_000, 2)), (3, (0, 2)), (3, (2, 0)), (0, (2, 2))],
+)
+def test_counts_of_tokens_and_heads(tokens, heads, device):
+    CacheCall(
+        torch.bfloat16, device, tokens=tokens, heads=heads, dim=16, normed="qk", pages=tokens // PAGE + 1
+    ).check()
+
+
+@each_kernel
+def test_float32_tables_and_weights_with_an_offset(dim, dtype, device):
+    call = CacheCall(dtype, device, dim=dim, normed="qk")
+    call.sin_table, call.cos_table = tables(TABLE, dim // 2, device=device)
+    call.k_weight, call.weight_offset = wide(dim, device=device), 1.0
+    call.check()
+
+
+CACHE_LAYOUTS = {
+    "head-major": ((384, 32, 128, 1), 0),
+    "every second page": ((768, 96, 32, 1), 0),
+    "offsets innermost": ((384, 1, 128, 4), 0),
+    "off alignment": (None, 1),
+    "odd strides": ((411, 101, 33, 1), 0),
+}
+
+
+@pytest.mark.parametrize("layout", CACHE_LAYOUTS)
+@pytest.mark.parametrize("name", ["k_cache", "v_cache"])
+@pytest.mark.parametrize("float8", ["", "kv"])
+def test_layouts_of_a_cache(layout, name, float8, dtype, device):
+    call = CacheCall(dtype, device, float8=float8)
+    setattr(call, name, call.cache(call.k_cache.shape, call.k_cache.dtype, *CACHE_LAYOUTS[layout]))
+    call.check()
+
+
+def test_caches_interleaved_in_one_buffer(device):
+    call = CacheCall(device=device)
+    call.k_cache, call.v_cache = wide((PAGES, 2, PAGE, 3, 32), device=device).unbind(1)
+    call.check()
+
+
+@pytest.mark.parametrize("name", ["q", "k", "v", "sin_table", "cos_table", "q_weight", "k_weight"])
+def test_layouts_of_one_input(name, dtype, device):
+    call = CacheCall(dtype, device, normed="qk")
+    shape = getattr(call, name).shape
+    dense = torch.empty(shape).stride()
+    for strides, offset in [(dense, 1), ([2 * s for s in dense], 0), ([dense[0] + 1, *dense[1:]], 0)]:
+        setattr(call, name, strided(shape, strides, dtype, device, offset))
+        call.check()
+
+
+@each_kernel
+def test_forms_of_positions_and_slots(dim, device):
+    call = CacheCall(device=device, dim=dim)
+    call.slots = call.slots.int().repeat_interleave(2)[::2]
+    for pos_ids in (call.pos_ids.to(torch.uint8), call.pos_ids[None].short(), call.pos_ids[:1].expand(7)):
+        call.pos_ids = pos_ids
+        call.check()
+    for leading in [(7,), (1, 7)]:
+        call.pos_ids, (call.sin_table, call.cos_table) = None, tables(*leading, dim // 2, device=device)
+        call.check()
+
+
+@each_kernel
+@pytest.mark.parametrize("scale", [None, 1 / 3, 0.75, 1e-4, 300.0])
+def test_float8_saturates_and_rounds_as_a_division_does(dim, scale, dtype, device):
+    call = CacheCall(dtype, device, tokens=200, dim=dim, float8="kv", pages=50)
+    call.k_scale = call.v_scale = scale and torch.tensor(scale, device=device)
+    call.v[0, 0, :5] = torch.tensor([math.inf, -math.inf, math.nan, 60_000, 0])
+    call.check()
+
+
+@each_kernel
+@pytest.mark.parametrize("padding", [[0], [2, 3, 6], list(range(7))], ids=str)
+def test_padding_is_left_alone(dim, padding, dtype, device, monkeypatch):
+    monkeypatch.setenv("INFINI_OPS_CHECK_POSITIONS", "1")
+    call = CacheCall(dtype, device, dim=dim, normed="qk", float8="v")
+    call.slots[padding], call.pos_ids[padding], call.q[padding[0]] = -1, 2**40, math.nan
+    call.slots[padding[-1]] = -(2**63)
+    call.check()
+
+
+BAD_INDICES = [
+    ("slots", PAGES * PAGE),
+    ("slots", 2**32 + 1),
+    ("slots", 2**63 - 1),
+    ("pos_ids", TABLE),
+    ("pos_ids", -1),
+]
+
+
+@pytest.mark.parametrize(("name", "index"), BAD_INDICES)
+def test_a_bad_index_raises_before_anything_is_written(name, index, device, monkeypatch):
+    if device == "cuda":
+        monkeypatch.setenv("INFINI_OPS_CHECK_POSITIONS", "1")
+    call = CacheCall(device=device)
+    getattr(call, name)[5] = index
+    before = [t.clone() for t in call.written]
+    with pytest.raises(
+        IndexError, match=f"infini::rope_and_cache_: BAD_PARAM: {name} must lie .* got {index}"
+    ):
+        call.run()
+    assert all(map(torch.equal, call.written, before))
+
+
+@pytest.mark.gpu
+@each_kernel
+@pytest.mark.parametrize(("name", "index"), BAD_INDICES)
+def test_a_bad_index_gives_nan_on_a_gpu(name, index, dim):
+    call = CacheCall(torch.bfloat16, "cuda", dim=dim, rotary_dim=16, normed="q", float8="k")
+    getattr(call, name)[5] = index
+    call.check(lost=[5])
+
+
+@pytest.mark.gpu
+def test_caches_without_slots_are_never_written():
+    call = CacheCall(device="cuda", tokens=2)
+    call.k_cache, call.v_cache = call.k_cache[:, :0], call.v_cache[:, :0]
+    call.check(lost=[0, 1])
+
+
+def test_offsets_past_32_bits(device):
+    call = CacheCall(torch.float16, device, pages=3)
+    buffer = torch.empty(2**32 + 2**16, dtype=torch.uint8, device=device).view(FLOAT8)  # mostly never touched
+    shape = call.k_cache.shape
+    near = call.k_cache = call.cache(shape, FLOAT8)
+    far = buffer.as_strided(shape, (2**31, *near.stride()[1:])).copy_(near)
+    infini_ops.rope_and_cache_(**vars(call) | {"q": call.q.clone(), "k": call.k.clone(), "k_cache": far})
+    call.check()
+    assert torch.equal(far.float(), near.float())
+
+
+def test_both_doors_bump_the_versions_of_what_they_write(device):
+    call = CacheCall(device=device, normed="k", float8="k")
+    call.q, call.k, call.v = call.q.clone(), call.k.clone(), call.v.clone()
+    call.check(lambda: torch.ops.infini.rope_and_cache_(*call.arguments))
+    assert call.run() is None
+    assert [t._version for t in (*call.written, call.v)] == [2, 2, 2, 2, 0]
+
+
+@pytest.mark.parametrize("name", ["q", "v", "k_weight"])
+def test_it_refuses_to_lose_a_gradient(name, device):
+    call = CacheCall(device=device, normed="k")
+    setattr(call, name, getattr(call, name).clone().requires_grad_())
+    with pytest.raises(
+        RuntimeError, match=f"rope_and_cache_: this operator does not .* {name} requires grad"
+    ):
+        call.run()
+    with torch.no_grad():
+        call.check()
+
+
+@pytest.mark.gpu
+def test_it_is_one_launch():
+    call = CacheCall(torch.bfloat16, "cuda", normed="qk", float8="kv")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call.run()
+    (kernel,) = (event for event in profile.events() if event.device_type.name == "CUDA")
+    assert "rope_cache_kernel" in kernel.name
+
+
+PARAM, DTYPE, SHAPE, STRIDES = "BAD_PARAM", "BAD_TENSOR_DTYPE", "BAD_TENSOR_SHAPE", "BAD_TENSOR_STRIDES"
+# The argument, how to spoil it, the status, and what the message must say.
+BAD_CALLS = [
+    ("algo", lambda _: 2, PARAM, "algo must be 0"),
+    ("eps", lambda _: -1.0, PARAM, "eps must not be negative"),
+    ("weight_offset", lambda c: c.v_scale, PARAM, "weight_offset must be a number"),
+    ("k_scale", lambda c: c.v_scale, PARAM, "k_scale must be None unless k_cache is float8_e4m3fn"),
+    ("v", lambda c: c.v[0].half(), DTYPE, "v must have the dtype of q"),
+    ("k_cache", lambda c: c.k_cache.half(), DTYPE, "k_cache must be float8_e4m3fn or .* got float16"),
+    ("v_cache", lambda c: c.v_cache.view(torch.float8_e5m2), DTYPE, "v_cache .* got float8_e5m2"),
+    ("slots", lambda c: c.slots.short(), DTYPE, "slots must be int32 or int64, got int16"),
+    ("pos_ids", lambda c: c.pos_ids.float(), DTYPE, "pos_ids must have an integer dtype"),
+    ("q_weight", lambda c: c.q_weight.double(), DTYPE, "q_weight must be float32 or"),
+    ("v_scale", lambda c: c.v_scale.half(), DTYPE, "v_scale must be float32, got float16"),
+    ("q", lambda c: c.q[None], SHAPE, r"q must be \[tokens, heads, dim\]"),
+    ("k", lambda c: c.k[1:], SHAPE, "k must have the shape of q"),
+    ("v", lambda c: c.v[:, 1:], SHAPE, "v must have the shape of k"),
+    ("v", lambda c: c.v[0, 0], SHAPE, "v must have the shape of k"),
+    ("sin_table", lambda c: c.sin_table[:, 1:], SHAPE, "sin_table must be"),
+    (
+        "k_cache",
+        lambda c: c.k_cache[0],
+        SHAPE,
+        r"k_cache must be \[pages, page_size, 3, 32\], got \[4, 3, 32\]",
+    ),
+    ("k_cache", lambda c: c.k_cache.transpose(1, 2), SHAPE, "k_cache must be"),
+    ("v_cache", lambda c: c.v_cache[1:], SHAPE, "v_cache must have the shape of k_cache"),
+    ("slots", lambda c: c.slots[1:], SHAPE, r"slots must have .* \[7\], got \[6\]"),
+    ("q_weight", lambda c: c.q_weight[1:], SHAPE, "q_weight must be as long as"),
+    (
+        "v_scale",
+        lambda c: c.v_scale[None],
+        SHAPE,
+        r"v_scale must have the shape of a scalar, \[\], got \[1\]",
+    ),
+    ("k", lambda c: c.q[:, :3], STRIDES, "q must not overlap k"),
+    ("v", lambda c: c.k, STRIDES, "k must not overlap v"),
+    ("v", lambda c: c.k_cache.flatten(0, 1)[:7], STRIDES, "k_cache must not overlap v"),
+    ("k_cache", lambda c: c.k_cache[:1].expand_as(c.k_cache), STRIDES, "k_cache must not overlap itself"),
+    ("q_weight", lambda c: c.k_cache[0, 0, 0], STRIDES, "k_cache must not overlap q_weight"),
+]
+
+
+def assert_refused(call, status, words):
+    with pytest.raises(
+        TypeError if status == DTYPE else ValueError, match=f"infini::rope_and_cache_: {status}: .*{words}"
+    ):
+        call.run()
+
+
+@pytest.mark.parametrize(("name", "spoil", "status", "words"), BAD_CALLS)
+def test_bad_input_gets_one_error_run_or_traced(name, spoil, status, words, device):
+    call = CacheCall(device=device, normed="q", float8="v")
+    written, before = call.written, [t.float().clone() for t in call.written]
+    with FakeTensorMode() as mode:
+        fake = object.__new__(CacheCall)
+        vars(fake).update(
+            {key: mode.from_tensor(t) if torch.is_tensor(t) else t for key, t in vars(call).items()}
+        )
+        setattr(fake, name, spoil(fake))
+        assert_refused(fake, status, words)
+    setattr(call, name, spoil(call))
+    assert_refused(call, status, words)
+    assert all(torch.equal(t.float(), old) for t, old in zip(written, before, strict=True))
+
+
+@pytest.mark.parametrize("other", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mixed_devices(other):
+    for name in [
+        name for name, value in vars(CacheCall(normed="qk", float8="kv")).items() if torch.is_tensor(value)
+    ]:
+        call = CacheCall(normed="qk", float8="kv")
+        setattr(call, name, getattr(call, name).to(other))
+        assert_refused(call, PARAM, "must be on the device of")
+
+
+class Step(torch.nn.Module):
+    """As a server has it: slices of one projection, and both caches in one buffer."""
+
+    def forward(self, qkv, kv, positions, slots, sin, cos, weight):
+        q, k, v = qkv.split([4, 2, 2], dim=1)
+        infini_ops.rope_and_cache_(q, k, v, positions, sin, cos, kv[0], kv[1], slots, k_weight=weight)
+        return q * 2, kv[0, 1].float() * 2
+
+
+def step_inputs(slots, cache_dtype, device):
+    """All of them have a storage offset."""
+    qkv, kv = (
+        wide((2, len(slots), 8, 16), device=device)[1],
+        wide((2, 2, 3, 4, 2, 16), device=device).to(cache_dtype)[1],
+    )
+    positions = torch.randint(TABLE, (len(slots),), device=device)
+    return (
+        qkv,
+        kv,
+        positions,
+        torch.tensor(slots, device=device),
+        *tables(TABLE, 8, device=device),
+        wide(16, device=device),
+    )
+
+
+def assert_like_eager(traced, inputs):
+    twins = [t.clone() for t in inputs]
+    torch.testing.assert_close(
+        (traced(*inputs), inputs), (Step()(*twins), twins), rtol=0, atol=0, equal_nan=True
+    )
+
+
+SLOTS = [[3, 7, -1, 0, 11], [-1, 5, 6, 4, -1, 9, -7], [-1] * 6]
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "cache_dtype"), [(False, torch.float32), (True, torch.float32), (True, FLOAT8)]
+)
+def test_a_compiled_graph_gives_the_bits_of_eager(dynamic, cache_dtype, device):
+    torch.compiler.reset()
+    compiled = torch.compile(Step(), fullgraph=True, dynamic=dynamic)
+    past_the_end = [[1, 12, 2, 2**40, -1]] * (device == "cuda")
+    for index, slots in enumerate((SLOTS if dynamic else SLOTS[:1] * 2) + past_the_end):
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_like_eager(compiled, step_inputs(slots, cache_dtype, device))
+
+
+def test_a_graph_that_is_exported_saved_and_loaded(device):
+    tokens, file = torch.export.Dim("tokens"), io.BytesIO()
+    shapes = {0: tokens}, None, {0: tokens}, {0: tokens}, None, None, None
+    inputs = tuple(t.clone() for t in step_inputs(SLOTS[0], torch.float32, device))
+    torch.export.save(torch.export.export(Step(), inputs, dynamic_shapes=shapes), file)
+    file.seek(0)
+    program = torch.export.load(file)
+    assert "infini.rope_and_cache_" in str(program.graph)
+    for module, slots in itertools.product([program.module(), program.run_decompositions().module()], SLOTS):
+        assert_like_eager(module, step_inputs(slots, torch.float32, device))
