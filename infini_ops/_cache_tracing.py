@@ -50,6 +50,21 @@ def _store(slots: Tensor, *caches_and_rows: tuple[Tensor, Tensor]) -> None:
     sources, any_has = tokens.where(has_slot, last_with_slot.clamp_min(0)), last_with_slot >= 0
     targets = slots[sources].where(any_has, 0).long()
     for cache, rows in caches_and_rows:
-        wide = torch.float32 if cache.element_size() == 1 else cache.dtype  # Inductor cannot choose between float8s
+        # Inductor cannot choose between float8s.
+        wide = torch.float32 if cache.element_size() == 1 else cache.dtype
         stored = rows[sources].to(wide).where(any_has, cache[0, 0].to(wide))
-        cache.index_put_((targets // page_size, targets % page_size), stored.to(cache.dtype))
+        _put(cache, targets // page_size, targets % page_size, stored.to(cache.dtype))
+
+
+def _put(cache: Tensor, pages: Tensor, offsets: Tensor, rows: Tensor) -> None:
+    """Inductor would copy a whole buffer to write to a slice of it, so the write goes to the buffer itself."""
+    from torch._higher_order_ops.auto_functionalize import get_base
+
+    buffer = get_base(cache)
+    if buffer is None or buffer.dtype != cache.dtype or not buffer.is_contiguous():
+        cache.index_put_((pages, offsets), rows)
+        return
+    heads, channels = (torch.arange(size, device=cache.device) for size in cache.shape[2:])
+    indices = pages[:, None, None], offsets[:, None, None], heads[:, None], channels
+    steps = (index * stride for index, stride in zip(indices, cache.stride(), strict=True))
+    buffer.view(-1).index_put_((sum(steps, cache.storage_offset() - buffer.storage_offset()),), rows)

@@ -11,17 +11,7 @@ from helpers import OPERATORS, assert_accurate, example, tables, wide
 from infini_ops._check import exact
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    # A cached graph would hide a change in a fake kernel or a backward.
-    with (
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def outputs_and_gradients(function, call, grads):

@@ -205,8 +205,8 @@ def test_autocast_widens_a_weight_and_a_residual_of_another_narrow_dtype(device)
 
 
 @each_residual
+@pytest.mark.usefixtures("fresh_compiler")
 def test_a_compiled_graph_gives_the_weight_its_gradient(residual_dtype, device):
-    torch.compiler.reset()
     compiled = torch.compile(forward, fullgraph=True, dynamic=True, backend="aot_eager")
     weight = wide(24, device=device).requires_grad_()
     for length in (5, 9):

@@ -114,8 +114,8 @@ def test_bad_input(where):
         silu_and_mul_fp8(torch.empty(3, 7, device=where))
 
 
+@pytest.mark.usefixtures("fresh_compiler")
 def test_one_graph_serves_all_lengths(device):
-    torch.compiler.reset()
     compiled = torch.compile(silu_and_mul_fp8, fullgraph=True, dynamic=True)
     for tokens in (3, 9):
         gate_up = wide((tokens, 32), device=device)

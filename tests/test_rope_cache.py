@@ -320,8 +320,8 @@ SLOTS = [[3, 7, -1, 0, 11], [-1, 5, 6, 4, -1, 9, -7], [-1] * 6]
 @pytest.mark.parametrize(
     ("dynamic", "cache_dtype"), [(False, torch.float32), (True, torch.float32), (True, FLOAT8)]
 )
+@pytest.mark.usefixtures("fresh_compiler")
 def test_a_compiled_graph_gives_the_bits_of_eager(dynamic, cache_dtype, device):
-    torch.compiler.reset()
     compiled = torch.compile(Step(), fullgraph=True, dynamic=dynamic)
     past_the_end = [[1, 12, 2, 2**40, -1]] * (device == "cuda")
     for index, slots in enumerate((SLOTS if dynamic else SLOTS[:1] * 2) + past_the_end):
