@@ -4,7 +4,7 @@ The reason is that of NAME_out in _tracing.py. With dynamic shapes, PyTorch's ow
 halves of one KV buffer wrong.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -61,10 +61,18 @@ def _put(cache: Tensor, pages: Tensor, offsets: Tensor, rows: Tensor) -> None:
     from torch._higher_order_ops.auto_functionalize import get_base
 
     buffer = get_base(cache)
-    if buffer is None or buffer.dtype != cache.dtype or not buffer.is_contiguous():
+    if buffer is None or cache.numel() == 0 or buffer.dtype != cache.dtype or not buffer.is_contiguous():
         cache.index_put_((pages, offsets), rows)
         return
+
+    def unravel(place: Any) -> list[Any]:
+        return [place // stride % size for size, stride in zip(buffer.shape, buffer.stride(), strict=True)]
+
+    def ravel(indices: Iterable[Any], like: Tensor) -> Any:
+        return sum(index * stride for index, stride in zip(indices, like.stride(), strict=True))
+
+    # As constants, since a graph would read one storage offset at run time and assume the other.
+    start = ravel(map(int, unravel(cache.storage_offset() - buffer.storage_offset())), buffer)
     heads, channels = (torch.arange(size, device=cache.device) for size in cache.shape[2:])
-    indices = pages[:, None, None], offsets[:, None, None], heads[:, None], channels
-    steps = (index * stride for index, stride in zip(indices, cache.stride(), strict=True))
-    buffer.view(-1).index_put_((sum(steps, cache.storage_offset() - buffer.storage_offset()),), rows)
+    places = start + ravel([pages[:, None, None], offsets[:, None, None], heads[:, None], channels], cache)
+    buffer.index_put_(tuple(unravel(places)), rows)

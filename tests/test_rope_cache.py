@@ -3,9 +3,11 @@
 import io
 import itertools
 import math
+import re
 
 import pytest
 import torch
+from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 
 import infini_ops
@@ -327,6 +329,25 @@ def test_a_compiled_graph_gives_the_bits_of_eager(dynamic, cache_dtype, device):
     for index, slots in enumerate((SLOTS if dynamic else SLOTS[:1] * 2) + past_the_end):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_like_eager(compiled, step_inputs(slots, cache_dtype, device))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_graph_serves_other_storage_offsets(device):
+    compiled = torch.compile(Step(), fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_like_eager(compiled, [t.clone() for t in step_inputs(SLOTS[0], torch.float32, device)])
+    assert_like_eager(compiled, step_inputs(SLOTS[0], torch.float32, device))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_compiled_graph_does_not_copy_the_caches(device):
+    qkv, _, *rest = step_inputs(SLOTS[0], torch.float32, device)
+    kv, compiled = torch.zeros(2, 1000, 4, 2, 16, device=device), torch.compile(Step(), fullgraph=True)
+    _, (code,) = run_and_get_code(compiled, qkv, kv, *rest)
+    sizes = [
+        math.prod(map(int, re.findall(r"\d+", shape)))
+        for shape in re.findall(r"empty_strided_\w+\(\((.*?)\)", code)
+    ]
+    assert 0 < max(sizes) <= qkv.numel()
 
 
 def test_a_graph_that_is_exported_saved_and_loaded(device):
