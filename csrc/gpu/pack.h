@@ -19,15 +19,6 @@ void visit_dtype(DType dtype, Visit&& visit) {
   infini::visit_dtype<Float16, BFloat16>(dtype, visit);
 }
 
-// The array of element(0), element(1), ...
-template <int kCount, class Element>
-__device__ __forceinline__ auto each_of(Element element) {
-  Array<decltype(element(0)), kCount> values;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = element(i);
-  return values;
-}
-
 template <int kBytes>
 using Bits = std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
 
@@ -67,16 +58,20 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     }
     return pack;
   }
-
-  template <class Other>
-  __device__ __forceinline__ Pack<Other, kWidth> as() const {
-    return Pack<Other, kWidth>::rounded(each_of<kWidth>([&](int i) { return (*this)[i]; }));
-  }
 };
 
 template <class T>
 __device__ __forceinline__ Acc<T> load_one(const T* from) {
   return Pack<T, 1>::load(from)[0];
+}
+
+// Calls element(i) for each element of a pack.
+template <int kWidth, class Element>
+__device__ __forceinline__ auto each_of(Element element) {
+  Array<decltype(element(0)), kWidth> values;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) values[i] = element(i);
+  return values;
 }
 
 // Finds the widest pack, up to kFull elements, that every address and count shown to it allows.

@@ -26,7 +26,8 @@ __device__ __forceinline__ gpu::Pack<Held, kWidth> load_weights(const NormWeight
       using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
       const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
       if (kSuits || (weight.stride == 1 && reinterpret_cast<uintptr_t>(first) % alignof(Packed) == 0)) {
-        return Packed::load(first).template as<Held>();
+        const Packed pack = Packed::load(first);
+        return Result::rounded(gpu::each_of<kWidth>([&](int i) { return pack[i]; }));
       }
       return Result::rounded(
           gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));

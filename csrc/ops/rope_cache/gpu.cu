@@ -50,37 +50,6 @@ __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth>&
   });
 }
 
-// A chunk's weights, loaded beside its heads where they are narrow. Wider ones would take too many registers.
-template <class T, int kWidth>
-struct EarlyWeights {
-  using A = Acc<T>;
-  static constexpr bool kCanHold = kWidth > 1 && !std::is_same_v<T, A>;
-
-  gpu::Pack<T, kWidth> held[2];
-
-  template <class Chunk>
-  static __device__ __forceinline__ int64_t column(const Chunk& chunk, int half) {
-    return half == 1 && chunk.has_second_pack ? chunk.channel[1] : chunk.channel[0];
-  }
-
-  template <class Chunk>
-  __device__ __forceinline__ EarlyWeights(const NormWeight& weight, const Chunk& chunk) {
-    if (!kCanHold || weight.values.type != Side::Type::kMain || chunk.heads == 0) return;
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      held[half] = held[half].load(static_cast<const T*>(weight.values.data) + column(chunk, half));
-  }
-
-  template <class Chunk>
-  __device__ __forceinline__ auto widened(const NormWeight& weight, const Chunk& chunk) const {
-    return gpu::each_of<2>([&](int half) {
-      return kCanHold && weight.values.type == Side::Type::kMain
-                 ? held[half].template as<A>()
-                 : load_weights<T, A, kWidth>(weight, column(chunk, half));
-    });
-  }
-};
-
 // Its blocks are small; the bound keeps its registers few enough to fill a multiprocessor with loads.
 template <class T, Pairing kPairing, int kWidth>
 __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const RopeCacheArgs<T> args) {
@@ -120,7 +89,6 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
                : Turn::template load<T>(params.angles, sin, cos, position, chunk.pair);
   };
   OwnChunk chunk = load_chunk(threadIdx.x);
-  const EarlyWeights<T, kWidth> early_weights(part.weight, chunk);
   Turn turn = load_turn(chunk);
 
   Array<A, kGroupHeads> squares{};
@@ -144,7 +112,9 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   for (int64_t index = threadIdx.x; index < chunks; index += blockDim.x) {
     if (index != threadIdx.x) chunk = load_chunk(index), turn = load_turn(chunk);
     if (part.is_normed()) {
-      const auto weights = early_weights.widened(part.weight, chunk);
+      const gpu::Pack<A, kWidth> weights[] = {
+          load_weights<T, A, kWidth>(part.weight, chunk.channel[0]),
+          load_weights<T, A, kWidth>(part.weight, chunk.has_second_pack ? chunk.channel[1] : 0)};
 #pragma unroll
       for (int h = 0; h < kGroupHeads; ++h) {
         const A inverse_rms = args.norm.inverse_rms(squares[h]);
