@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._native import ops
 from ._operator import on_meta
@@ -27,18 +28,21 @@ def _fake_stage(*arguments: Any) -> tuple[Tensor, ...]:
     return q.new_empty(q.shape), k.new_empty(k.shape), k_cache.new_empty(k.shape), v_cache.new_empty(v.shape)
 
 
-def _functionalise(mode: Any, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> None:
+def _functionalise(mode: Any, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> Any:
+    if any(map(is_traceable_wrapper_subclass, arguments)):
+        return NotImplemented  # a DTensor comes back with its local shard
     q, k, _, _, _, _, k_cache, v_cache, slots = arguments[:9]
     with mode:
         new_q, new_k, k_rows, v_rows = ops._rope_and_stage.default(*arguments)
         q.copy_(new_q)
         k.copy_(new_k)
         _store(slots, (k_cache, k_rows), (v_cache, v_rows))
+    return None
 
 
 def _store(slots: Tensor, *caches_and_rows: tuple[Tensor, Tensor]) -> None:
-    """An indexed write cannot leave a token out. So a token without a slot repeats the write of one that has a
-    slot, and if none has, all put back what the first slot holds."""
+    """An indexed write cannot leave a token out. So a token without a slot repeats the write of one that has
+    a slot, and if none has, all put back what the first slot holds."""
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # which is slow to import
 
     pages, page_size = caches_and_rows[0][0].shape[:2]
@@ -57,16 +61,18 @@ def _store(slots: Tensor, *caches_and_rows: tuple[Tensor, Tensor]) -> None:
 
 
 def _put(cache: Tensor, pages: Tensor, offsets: Tensor, rows: Tensor) -> None:
-    """Inductor would copy a whole buffer to write to a slice of it, so the write goes to the buffer itself."""
+    """Inductor would copy a whole buffer to write to a view of it, so the write goes to the buffer."""
     from torch._higher_order_ops.auto_functionalize import get_base
 
     buffer = get_base(cache)
-    if buffer is None or cache.numel() == 0 or buffer.dtype != cache.dtype or not buffer.is_contiguous():
+    is_dense = torch.ops.aten.is_non_overlapping_and_dense
+    if buffer is None or cache.numel() == 0 or buffer.dtype != cache.dtype or not is_dense(buffer):
         cache.index_put_((pages, offsets), rows)
         return
 
     def unravel(place: Any) -> list[Any]:
-        return [place // stride % size for size, stride in zip(buffer.shape, buffer.stride(), strict=True)]
+        strides = (torch.sym_max(stride, 1) for stride in buffer.stride())  # that of a size of 1 may be 0
+        return [place // stride % size for size, stride in zip(buffer.shape, strides, strict=True)]
 
     def ravel(indices: Iterable[Any], like: Tensor) -> Any:
         return sum(index * stride for index, stride in zip(indices, like.stride(), strict=True))

@@ -1,5 +1,6 @@
 """What each gloo rank checks. test_distributed.py starts them."""
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -16,6 +17,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import infini_ops
 from helpers import OPERATORS, additive_mask, assert_accurate, example, tables, wide
 from infini_ops._check import exact
+from serving_calls import CacheCall, bits
 from transformer import Transformer, batches
 
 # How many leading dimensions may stay sharded.
@@ -132,6 +134,51 @@ def quantised_rows(mesh):
                 result.to_local(),
                 exact.Exact(single.double() if dim else single.double().chunk(2)[mesh.get_local_rank()]),
             )
+
+
+def cache_call(mesh, q_placement, kv_placement):
+    """A call on DTensors, and what it would write in one process."""
+    call = CacheCall(device=mesh.device_type, normed="qk", float8="v")  # heads split unevenly
+    call.slots[2] = -1
+    cache_placement = Shard(kv_placement.dim + 1) if isinstance(kv_placement, Shard) else kv_placement
+    placements = {"q": q_placement, "k": kv_placement, "v": kv_placement, "k_weight": Replicate()}
+    placements |= {"k_cache": cache_placement, "v_cache": cache_placement}
+    arguments = vars(call) | {name: held(getattr(call, name), mesh, at) for name, at in placements.items()}
+    call.check()
+    return arguments, dict(zip(["q", "k", "k_cache", "v_cache"], call.written, strict=True))
+
+
+def held(tensor, mesh, placement):
+    """Without a collective, which gloo lacks for float8."""
+    shard = tensor.chunk(2, placement.dim)[mesh.get_local_rank()] if placement.is_shard() else tensor
+    whole = tensor.contiguous()
+    return DTensor.from_local(shard.clone(), mesh, [placement], shape=whole.shape, stride=whole.stride())
+
+
+def cached_heads(mesh):
+    def step(arguments):
+        infini_ops.rope_and_cache_(**arguments)
+
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    for run, placements in [
+        (step, [Shard(1)] * 2),
+        (step, [Shard(1), Replicate()]),
+        (compiled, [Shard(1)] * 2),
+    ]:
+        arguments, expected = cache_call(mesh, *placements)
+        with CommDebugMode() if run is step else contextlib.nullcontext() as traffic:
+            run(arguments)
+        assert traffic is None or traffic.get_total_counts() == 0
+        for name, single in expected.items():
+            own = held(single, mesh, *arguments[name].placements)
+            assert torch.equal(bits(arguments[name].to_local()), bits(own.to_local())), name
+
+    for placements, name in [([Shard(0), Shard(1)], "q"), ([Shard(1), Shard(0)], "k")]:
+        arguments, _ = cache_call(mesh, *placements)
+        before = arguments["q"].to_local().clone()
+        with pytest.raises(ValueError, match=f"rope_and_cache_: BAD_PARAM: {name} cannot be redistributed"):
+            step(arguments)
+        assert torch.equal(arguments["q"].to_local(), before)
 
 
 def writes(mesh):
@@ -257,6 +304,7 @@ TWO_RANK_CHECKS = [
     masks_and_sinks,
     weights_that_learn,
     quantised_rows,
+    cached_heads,
     writes,
     bad_calls,
     second_derivatives,

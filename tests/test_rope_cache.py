@@ -289,7 +289,7 @@ class Step(torch.nn.Module):
     def forward(self, qkv, kv, positions, slots, sin, cos, weight):
         q, k, v = qkv.split([4, 2, 2], dim=1)
         infini_ops.rope_and_cache_(q, k, v, positions, sin, cos, kv[0], kv[1], slots, k_weight=weight)
-        return q * 2, kv[0, 1].float() * 2
+        return q * 2, kv[0, -1].float() * 2
 
 
 def step_inputs(slots, cache_dtype, device):
@@ -319,14 +319,12 @@ def assert_like_eager(traced, inputs):
 SLOTS = [[3, 7, -1, 0, 11], [-1, 5, 6, 4, -1, 9, -7], [-1] * 6]
 
 
-@pytest.mark.parametrize(
-    ("dynamic", "cache_dtype"), [(False, torch.float32), (True, torch.float32), (True, FLOAT8)]
-)
+@pytest.mark.parametrize("cache_dtype", [torch.float32, FLOAT8], ids=str)
 @pytest.mark.usefixtures("fresh_compiler")
-def test_a_compiled_graph_gives_the_bits_of_eager(dynamic, cache_dtype, device):
-    compiled = torch.compile(Step(), fullgraph=True, dynamic=dynamic)
+def test_a_compiled_graph_gives_the_bits_of_eager(cache_dtype, device):
+    compiled = torch.compile(Step(), fullgraph=True, dynamic=True)
     past_the_end = [[1, 12, 2, 2**40, -1]] * (device == "cuda")
-    for index, slots in enumerate((SLOTS if dynamic else SLOTS[:1] * 2) + past_the_end):
+    for index, slots in enumerate(SLOTS + past_the_end):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_like_eager(compiled, step_inputs(slots, cache_dtype, device))
 
@@ -341,13 +339,31 @@ def test_a_graph_serves_other_storage_offsets(device):
 @pytest.mark.usefixtures("fresh_compiler")
 def test_a_compiled_graph_does_not_copy_the_caches(device):
     qkv, _, *rest = step_inputs(SLOTS[0], torch.float32, device)
-    kv, compiled = torch.zeros(2, 1000, 4, 2, 16, device=device), torch.compile(Step(), fullgraph=True)
-    _, (code,) = run_and_get_code(compiled, qkv, kv, *rest)
-    sizes = [
-        math.prod(map(int, re.findall(r"\d+", shape)))
-        for shape in re.findall(r"empty_strided_\w+\(\((.*?)\)", code)
-    ]
-    assert 0 < max(sizes) <= qkv.numel()
+    head_major = wide((2, 1000, 2, 4, 16), device=device).transpose(2, 3).detach()
+    compiled = torch.compile(Step(), fullgraph=True)
+    _, (code,) = run_and_get_code(assert_like_eager, compiled, [qkv, head_major, *rest])
+    shapes = re.findall(r"empty_strided_\w+\(\((.*?)\)", code)
+    assert 0 < max(math.prod(map(int, re.findall(r"\d+", shape))) for shape in shapes) <= qkv.numel()
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_graph_takes_one_page_with_a_stride_of_0(device):
+    qkv, _, positions, slots, *rest = step_inputs([3, 1, -1], torch.float32, device)
+    kv = torch.empty_strided((2, 1, 4, 2, 16), (128, 0, 32, 16, 1), device=device).normal_()
+    compiled = torch.compile(Step(), fullgraph=True, backend="aot_eager")
+    assert_like_eager(compiled, [qkv, kv, positions, slots, *rest])
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_graph_takes_bytes_that_it_views_as_float8(device):
+    def step(qkv, kv, *rest):
+        return Step()(qkv, kv.view(FLOAT8), *rest)
+
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    assert_like_eager(
+        lambda qkv, kv, *rest: compiled(qkv, kv.view(torch.uint8), *rest),
+        step_inputs(SLOTS[0], FLOAT8, device),
+    )
 
 
 def test_a_graph_that_is_exported_saved_and_loaded(device):

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from .._errors import value_error
-from .._operator import Operator
+from .._operator import Operator, on_meta
 from .plan import Labels, Placed, choose_splits, placement_for
 
 
@@ -35,15 +35,37 @@ def register(name: str, rule: Rule) -> None:
     """
     operator = Operator(name)
 
+    # Each validates first, so that all ranks raise alike.
+    @torch.no_grad()
     def functional(_cls: type, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> Any:
-        return operator.pack(_ShardedCall(operator, rule, [], arguments).compute())
+        whole_outputs = operator.check_shapes([], arguments)
+        call = _ShardedCall(name, rule, [], arguments)
+        results = operator.unpack(operator.functional(*call.local_arguments()))
+        return operator.pack(call.distributed(results, whole_outputs))
 
+    @torch.no_grad()
     def into(_cls: type, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> None:
-        _ShardedCall(operator, rule, *operator.split_outs(arguments)).write()
+        outs, inputs = operator.split_outs(arguments)
+        operator.check_shapes(outs, inputs)
+        call = _ShardedCall(name, rule, [("out", out) for out in outs], inputs)
+        operator.into(*(out.to_local() for out in outs), *call.local_arguments())
 
     torch.library.register_torch_dispatch(operator.functional, DTensor, functional)
     if operator.into is not None:
         torch.library.register_torch_dispatch(operator.into, DTensor, into)
+
+
+def register_in_place(op: Any, check: Any, rule: Rule) -> None:
+    """For an operator that writes to its arguments. The rule's outputs are those that it writes."""
+
+    @torch.no_grad()
+    def local(_cls: type, _op: Any, _types: Any, arguments: Sequence[Any], _keywords: Any) -> None:
+        check(*map(on_meta, arguments))
+        named = zip(op._schema.arguments, arguments, strict=False)  # defaults at the end are left out
+        written = [(parameter.name, value) for parameter, value in named if parameter.is_write]
+        op(*_ShardedCall(op._opname, rule, written, arguments).local_arguments())
+
+    torch.library.register_torch_dispatch(op, DTensor, local)
 
 
 def register_replicated(op: Any) -> None:
@@ -58,40 +80,38 @@ def register_replicated(op: Any) -> None:
 
 
 class _ShardedCall:
-    def __init__(self, operator: Operator, rule: Rule, outs: Sequence[Any], arguments: Sequence[Any]) -> None:
-        self.operator, self.outs, self.arguments = operator, outs, arguments
-        self.whole_outputs = operator.check_shapes(outs, arguments)  # first, so that all ranks raise alike
+    def __init__(
+        self, name: str, rule: Rule, written: Sequence[tuple[str, Any]], arguments: Sequence[Any]
+    ) -> None:
+        self.name, self.outs, self.arguments = name, [out for _, out in written], arguments
         self.labelling = rule(*arguments)
         inputs = arguments[: len(self.labelling.inputs)]
-        self.mesh = self._common_mesh(required=[*outs, *inputs])
+        self.mesh = self._common_mesh(required=[*self.outs, *inputs])
 
         # What is written to cannot move, so it alone decides.
-        labels, voters = (self.labelling.outputs, outs) if outs else (self.labelling.inputs, inputs)
+        labels, voters = (self.labelling.outputs, self.outs) if written else (self.labelling.inputs, inputs)
         self.splits = [
             choose_splits(
                 [Placed(own, voter.placements[dim]) for own, voter in zip(labels, voters, strict=True)]
             )
             for dim in range(self.mesh.ndim)
         ]
+        for (out_name, out), usable in zip(written, map(self._placements, labels), strict=False):
+            if out.placements != usable:
+                advice = f"it must be placed like {usable}, got {out.placements}"
+                self._refuse(f"{out_name} cannot be redistributed; {advice}")
 
-    @torch.no_grad()
-    def compute(self) -> list[DTensor]:
-        results = self.operator.unpack(self.operator.functional(*self._local_arguments()))
+    def local_arguments(self) -> list[Any]:
+        labels = [*self.labelling.inputs, *self.labelling.side_inputs]
+        return [*map(self._local, self.arguments, labels), *self.arguments[len(labels) :]]
+
+    def distributed(self, results: Sequence[Tensor], whole_outputs: Sequence[Tensor]) -> list[DTensor]:
         return [
             DTensor.from_local(
                 local, self.mesh, self._placements(labels), shape=whole.shape, stride=whole.stride()
             )
-            for local, labels, whole in zip(results, self.labelling.outputs, self.whole_outputs, strict=True)
+            for local, labels, whole in zip(results, self.labelling.outputs, whole_outputs, strict=True)
         ]
-
-    @torch.no_grad()
-    def write(self) -> None:
-        for out, labels in zip(self.outs, self.labelling.outputs, strict=True):
-            if out.placements != (usable := self._placements(labels)):
-                self._refuse(
-                    f"out cannot be redistributed; it must be placed like {usable}, got {out.placements}"
-                )
-        self.operator.into(*(out.to_local() for out in self.outs), *self._local_arguments())
 
     def _common_mesh(self, required: Sequence[Any]) -> DeviceMesh:
         if not all(isinstance(tensor, DTensor) for tensor in required):
@@ -107,14 +127,10 @@ class _ShardedCall:
         return mesh
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise value_error(self.operator.name, problem)
+        raise value_error(self.name, problem)
 
     def _placements(self, labels: Labels) -> tuple[Placement, ...]:
         return tuple(placement_for(labels, splits) for splits in self.splits)
-
-    def _local_arguments(self) -> list[Any]:
-        labels = [*self.labelling.inputs, *self.labelling.side_inputs]
-        return [*map(self._local, self.arguments, labels), *self.arguments[len(labels) :]]
 
     def _local(self, value: Any, labels: Labels) -> Any:
         wanted, everywhere = self._placements(labels), (Replicate(),) * self.mesh.ndim

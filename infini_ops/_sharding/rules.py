@@ -8,7 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from .._errors import value_error
 from .._native import ops
-from .dispatch import Labelling, register, register_replicated
+from .dispatch import Labelling, register, register_in_place, register_replicated
 from .plan import SUMMED, WHOLE, Heads, Labels
 
 
@@ -70,6 +70,15 @@ def rope(*arguments: Any, names: str) -> Labelling:
     return Labelling(heads, heads, [positions, table, table])
 
 
+def rope_and_cache(*arguments: Any) -> Labelling:
+    """Tokens are never split: each rank's copy of a cache must get all of them."""
+    q, kv = ([WHOLE, Heads(name), WHOLE] for name in ("q", "kv"))
+    cache = [WHOLE, *kv]
+    return Labelling(
+        [q, kv, cache, cache], [q, kv, kv], [(), (), (), cache, cache, *[()] * len(arguments[8:])]
+    )
+
+
 def rms_norm(x: Tensor, *_rest: Any, rows: int) -> Labelling:
     labels = leading(x, 1)
     return Labelling([labels] * rows, [labels] * rows, [[WHOLE]])
@@ -101,4 +110,5 @@ register("rms_norm", functools.partial(rms_norm, rows=1))
 register("add_rms_norm", functools.partial(rms_norm, rows=2))
 register("_rms_norm_backward", functools.partial(rms_norm_backward, rows=1))
 register("_mixed_rms_norm_backward", functools.partial(rms_norm_backward, rows=2))
+register_in_place(ops.rope_and_cache_.default, ops._check_rope_and_cache.default, rope_and_cache)
 register_replicated(ops._checked_positions.default)
