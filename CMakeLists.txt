@@ -36,6 +36,7 @@ endfunction()
 add_library(infini_ops SHARED ${cxx_sources})
 add_library(infini_ops::infini_ops ALIAS infini_ops)
 configure_sources(infini_ops)
+target_precompile_headers(infini_ops PRIVATE <torch/csrc/autograd/custom_function.h> <torch/library.h>)
 set_target_properties(infini_ops PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_options(infini_ops PRIVATE LINKER:--no-undefined)
 # Loading the library registers the operators. A program names none of its symbols, so the linker would drop it.

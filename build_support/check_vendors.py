@@ -50,10 +50,12 @@ def nvidia_jobs() -> Iterator[Job]:
         *cpp_extension.COMMON_NVCC_FLAGS,
         *Gpu("nvidia", "", []).flags,
         f"-I{sources.CSRC}",
+        "-Werror=all-warnings",
     ]
-    for architecture in (f"sm_{name.replace('.', '')}" for name in NVIDIA_ARCHITECTURES):
-        for source in sources.find("gpu_sources"):
-            yield Job(architecture, source, ["nvcc", *flags, f"-arch={architecture}", "-Werror=all-warnings"])
+    numbers = [name.replace(".", "") for name in NVIDIA_ARCHITECTURES]
+    flags += [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
+    for source in sources.find("gpu_sources"):
+        yield Job(" ".join(f"sm_{number}" for number in numbers), source, ["nvcc", *flags])
 
     # The glue that a CPU build leaves out. A CPU build of torch has its headers, but for a generated one.
     glue = ["-std=c++20", "-x", "c++", "-DINFINI_WITH_GPU", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
