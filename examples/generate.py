@@ -58,10 +58,9 @@ class Layer:
     def __call__(self, x: Tensor, residual: Tensor, positions: Tensor, visible: Tensor) -> Tensor:
         """Takes and returns what has yet to be added to the residual stream."""
         x = self.project(self.attend(add_and_norm(x, residual, self.attention_norm), positions, visible))
-        x = self.down(
-            infini_ops.silu_and_mul(F.linear(add_and_norm(x, residual, self.mlp_norm), *self.gate_up))
-        )
-        return x
+        gate_up = F.linear(add_and_norm(x, residual, self.mlp_norm), *self.gate_up)
+        update: Tensor = self.down(infini_ops.silu_and_mul(gate_up))
+        return update
 
 
 class Decoder:

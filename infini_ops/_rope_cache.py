@@ -44,12 +44,12 @@ def rope_and_cache_(
         pos_ids: As for `rope`, like `sin_table`, `cos_table`, `algo` and `rotary_dim`.
         k_cache: `[pages, page_size, kv_heads, dim]` with any strides, in the dtype of `q` or float8_e4m3fn.
         v_cache: Likewise, with `v_dim`.
-        slots: `[tokens]`, int32 or int64, without repeats: `page * page_size + offset`. A token with a negative
-            slot is padding, and is left alone.
+        slots: `[tokens]`, int32 or int64, without repeats: `page * page_size + offset`. A token with a
+            negative slot is padding, and is left alone.
         q_weight: `[dim]`. With it, each head of `q` first goes through `rms_norm`, with `eps` and
             `weight_offset`. `k_weight` does the same for `k`.
-        k_scale: A 0-d float32 tensor; None means 1. A float8 cache stores `k / k_scale`, saturated, and no other
-            cache takes a scale. `v_scale` does the same for `v`.
+        k_scale: A 0-d float32 tensor; None means 1. A float8 cache stores `k / k_scale`, saturated, and no
+            other cache takes a scale. `v_scale` does the same for `v`.
     """
     require_numbers("rope_and_cache_", "eps weight_offset", eps, weight_offset)
     norm, scales = (q_weight, k_weight, eps, weight_offset), (k_scale, v_scale)

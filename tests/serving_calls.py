@@ -19,7 +19,7 @@ def bits(tensor):
 
 
 class CacheCall:
-    """Its attributes are the arguments. `normed` and `float8` name those of q, k and v that have the option."""
+    """Its attributes are the arguments. `normed` and `float8` say which of q, k and v are so."""
 
     def __init__(
         self,

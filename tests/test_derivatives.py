@@ -123,7 +123,7 @@ def test_forward_mode(name, device):
         duals = [forward_ad.make_dual(x, torch.randn_like(x)) for x in call.data]
         for actual, expected in zip(call(*duals), call.plain(*duals), strict=True):
             assert_same(forward_ad.unpack_dual(actual).tangent, forward_ad.unpack_dual(expected).tangent)
-        with pytest.raises(RuntimeError, match="does not support automatic differentiation"):
+        with pytest.raises(RuntimeError, match=r"does not support automatic differentiation, .* tangent"):
             call(*duals, out=call.new_outputs())
 
 

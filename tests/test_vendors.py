@@ -33,7 +33,7 @@ def test_hipify_finds_no_minimum_to_narrow():
 
 
 def rounded_in_software(expression, tmp_path):
-    """Floats with every upper half, and the lower halves at which a decision changes; and the expression of each."""
+    """Floats with every upper half and the lower halves that decide a rounding, and their results."""
     source = f"""#include "core/bfloat16.h"
     #include "core/float8.h"
     using namespace infini;

@@ -24,9 +24,12 @@ void without_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, 
     if (!needs_gradient(&tensor) && !has_tangent(&tensor)) return;
     const std::string& name = op.schema().name();
     const bool is_out = name.rfind("_out") == name.size() - 4;
-    TORCH_CHECK(false, name, is_out ? ": out=" : ": this operator",
-                " does not support automatic differentiation, but ", argument.name(), " requires grad. ",
-                is_out ? "Drop out=, or call" : "Call", " it under torch.no_grad()");
+    const std::string problem =
+        c10::str(name, is_out ? ": out=" : ": this operator",
+                 " does not support automatic differentiation, but ", argument.name());
+    TORCH_CHECK(!has_tangent(&tensor), problem, " has a forward-mode tangent");
+    TORCH_CHECK(false, problem, " requires grad. ", is_out ? "Drop out=, or call" : "Call",
+                " it under torch.no_grad()");
   });
   const at::AutoDispatchBelowAutograd guard;
   op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);

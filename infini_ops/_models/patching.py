@@ -53,7 +53,7 @@ def unpatch(model: Module) -> None:
 
 
 def _candidates(model: Module, caller: str) -> list[tuple[str, Module]]:
-    """The modules that look like attention, an MLP or an RMSNorm, but for wrappers such as an MLP around experts."""
+    """What looks like attention, an MLP or an RMSNorm, but for wrappers such as an MLP around experts."""
     if not isinstance(model, Module):
         raise TypeError(f"infini_ops.{caller} takes a torch.nn.Module, got {type(model).__name__}")
 

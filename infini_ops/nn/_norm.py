@@ -26,7 +26,8 @@ class RMSNorm(torch.nn.Module):
         super().__init__()
         self.hidden_size, self.eps, self.weight_offset = hidden_size, eps, weight_offset
         # A bad option is refused here, and not on first use.
-        rms_norm(*[torch.empty(0, device="cpu")] * 2, eps, weight_offset=weight_offset)
+        nothing = torch.empty(0, device="cpu")
+        rms_norm(nothing, nothing, eps, weight_offset=weight_offset)
         self.weight = torch.nn.Parameter(torch.empty(hidden_size, device=device, dtype=dtype))
         self.reset_parameters()
 
