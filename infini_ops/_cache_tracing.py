@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
@@ -50,7 +51,8 @@ def _store(slots: Tensor, *caches_and_rows: tuple[Tensor, Tensor]) -> None:
         return
     has_slot = (slots >= 0) & (slots < pages * page_size)
     tokens = torch.arange(slots.numel(), device=slots.device)
-    last_with_slot = tokens.where(has_slot, -1).amax()
+    # Padded, because a graph that was traced with tokens may be run without.
+    last_with_slot = F.pad(tokens.where(has_slot, -1), (0, 1), value=-1).amax()
     sources, any_has = tokens.where(has_slot, last_with_slot.clamp_min(0)), last_with_slot >= 0
     targets = slots[sources].where(any_has, 0).long()
     for cache, rows in caches_and_rows:

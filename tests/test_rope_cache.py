@@ -303,7 +303,7 @@ def step_inputs(slots, cache_dtype, device):
         qkv,
         kv,
         positions,
-        torch.tensor(slots, device=device),
+        torch.tensor(slots, dtype=torch.int64, device=device),
         *tables(TABLE, 8, device=device),
         wide(16, device=device),
     )
@@ -374,5 +374,6 @@ def test_a_graph_that_is_exported_saved_and_loaded(device):
     file.seek(0)
     program = torch.export.load(file)
     assert "infini.rope_and_cache_" in str(program.graph)
-    for module, slots in itertools.product([program.module(), program.run_decompositions().module()], SLOTS):
+    modules = program.module(), program.run_decompositions().module()
+    for module, slots in itertools.product(modules, [*SLOTS, [2], []]):
         assert_like_eager(module, step_inputs(slots, torch.float32, device))
