@@ -172,6 +172,24 @@ def test_a_norm_returns_the_dtype_of_stock(family, device):
         torch.testing.assert_close(actual, expected, rtol=2 * torch.finfo(of_x).eps + 1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_norm_learns_from_an_input_made_in_inference_mode(family, device):
+    norm = stock_and_patched(family, device=device)[1].model.norm.bfloat16()
+    with torch.inference_mode():
+        x = torch.randn(3, len(norm.weight), dtype=torch.bfloat16, device=device)
+    actual, expected = (torch.autograd.grad(norm(own).sum(), norm.weight) for own in (x, x.clone()))
+    assert torch.equal(*actual, *expected)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_fx_traces_a_norm(family):
+    stock, patched = (model.model.norm for model in stock_and_patched(family))
+    traced = torch.fx.symbolic_trace(patched)
+    for dtype in (torch.float32, torch.float64):
+        x = torch.randn(3, len(stock.weight), dtype=dtype)
+        torch.testing.assert_close(traced(x), patched(x), rtol=0, atol=0)
+
+
 def test_a_function_with_new_parameters_is_left_alone(monkeypatch):
     def newer(q, k, cos, sin, unsqueeze_dim=1, interleaved=False): ...
 

@@ -11,25 +11,31 @@ from .._norm import rms_norm
 from .replacement import Part, Replacement, sample
 
 
-def _in_dtype_of(x: Tensor, weight: Tensor, eps: float, weight_offset: float = 0.0) -> Tensor:
+def _normalise(
+    x: Tensor, weight: Tensor, eps: float, weight_offset: float = 0.0, promotes: bool = False
+) -> Tensor:
+    if promotes and weight.dtype != x.dtype:
+        x = x.to(torch.promote_types(x.dtype, weight.dtype))
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling() and x.is_inference():
+        x = x.clone()  # autograd cannot save it, and stock saves a copy
     return rms_norm(
         x, weight if weight.dtype == x.dtype else weight.float(), eps, weight_offset=weight_offset
     )
 
 
+torch.fx.wrap("_normalise")  # symbolic tracing cannot follow its branches
+
+
 def _promoting(self: Any, hidden_states: Tensor) -> Tensor:
-    weight = self.weight
-    if weight.dtype != hidden_states.dtype:
-        hidden_states = hidden_states.to(torch.promote_types(hidden_states.dtype, weight.dtype))
-    return _in_dtype_of(hidden_states, weight, self.variance_epsilon)
+    return _normalise(hidden_states, self.weight, self.variance_epsilon, promotes=True)
 
 
 def _keeping_dtype(self: Any, hidden_states: Tensor) -> Tensor:
-    return _in_dtype_of(hidden_states, self.weight, self.variance_epsilon)
+    return _normalise(hidden_states, self.weight, self.variance_epsilon)
 
 
 def _around_zero(self: Any, x: Tensor) -> Tensor:
-    return _in_dtype_of(x, self.weight, self.eps, weight_offset=1.0)
+    return _normalise(x, self.weight, self.eps, weight_offset=1.0)
 
 
 def _trial(function: Callable[..., Any], **helpers: Callable[..., Any]) -> Any:
