@@ -95,7 +95,7 @@ def as_graph(step: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def generate(model: Any, prompt: list[int], max_new_tokens: int) -> Iterator[int]:
     decoder = Decoder(model, capacity=len(prompt) + max_new_tokens)
     stop = model.generation_config.eos_token_id
