@@ -1,6 +1,7 @@
-// The Python module infini_ops._C. Importing it registers the operators; it holds build information only.
+// The Python module infini_ops._C. Importing it registers the operators.
 #include <pybind11/pybind11.h>
 
+#include "binding/direct_call.h"
 #include "cpu/isa.h"
 #include "infini_build.h"  // written by setup.py
 
@@ -11,4 +12,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("gpu_architectures") = INFINI_GPU_ARCHITECTURES;
   module.attr("no_gpu_reason") = INFINI_NO_GPU_REASON;
   module.def("cpu_isa", [] { return infini::cpu::name(infini::cpu::isa_in_use()); });
+  module.def("direct_call", [](const std::string& name, py::object overload) {
+    return py::cpp_function(infini::DirectCall(name, std::move(overload)));
+  });
 }

@@ -1,25 +1,28 @@
 """Gated activations."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
 from ._errors import require_numbers
-from ._native import ops
-from ._operator import functional
+from ._operator import GivesOne, GivesTwo, entry
 from ._tracing import register_tracing
 
 register_tracing("swiglu", "_swiglu_backward", "silu_and_mul", "_silu_and_mul_backward")
 register_tracing("geglu", "_geglu_backward", "gelu_and_mul", "_gelu_and_mul_backward")
 register_tracing("silu_and_mul_fp8")
 
-_swiglu = functional("swiglu")
-_silu_and_mul = functional("silu_and_mul")
-_geglu = functional("geglu")
-_gelu_and_mul = functional("gelu_and_mul")
+_swiglu: GivesOne = entry("swiglu")
+_swiglu_out = entry("swiglu_out")
+_silu_and_mul: GivesOne = entry("silu_and_mul")
+_silu_and_mul_out = entry("silu_and_mul_out")
+_geglu: GivesOne = entry("geglu")
+_geglu_out = entry("geglu_out")
+_gelu_and_mul: GivesOne = entry("gelu_and_mul")
+_gelu_and_mul_out = entry("gelu_and_mul_out")
+_silu_and_mul_fp8: GivesTwo = entry("silu_and_mul_fp8")
 
 
 def _swiglu_options(
@@ -54,7 +57,7 @@ def swiglu(
     options = _swiglu_options("swiglu", alpha, limit, up_bias)
     if out is None:
         return _swiglu(up, gate, *options)
-    ops.swiglu_out.default(out, up, gate, *options)
+    _swiglu_out(out, up, gate, *options)
     return out
 
 
@@ -73,7 +76,7 @@ def silu_and_mul(
     options = _swiglu_options("silu_and_mul", alpha, limit, up_bias)
     if out is None:
         return _silu_and_mul(gate_up, *options)
-    ops.silu_and_mul_out.default(out, gate_up, *options)
+    _silu_and_mul_out(out, gate_up, *options)
     return out
 
 
@@ -84,14 +87,14 @@ def silu_and_mul_fp8(gate_up: Tensor) -> tuple[Tensor, Tensor]:
         float8_e4m3fn values `[..., n]` and float32 scales `[..., 1]`, whose product is the result. A scale is
         its row's largest magnitude over 448. Both are as `torch._scaled_mm` takes them.
     """
-    return cast("tuple[Tensor, Tensor]", ops.silu_and_mul_fp8.default(gate_up))
+    return _silu_and_mul_fp8(gate_up)
 
 
 def geglu(up: Tensor, gate: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
     """Computes `up * gelu(gate)`, on tensors as for `swiglu`. `approximate` is "none" or "tanh"."""
     if out is None:
         return _geglu(up, gate, approximate)
-    ops.geglu_out.default(out, up, gate, approximate)
+    _geglu_out(out, up, gate, approximate)
     return out
 
 
@@ -99,7 +102,7 @@ def gelu_and_mul(gate_up: Tensor, *, approximate: str = "none", out: Tensor | No
     """Computes `geglu` of a packed projection, on tensors as for `silu_and_mul`."""
     if out is None:
         return _gelu_and_mul(gate_up, approximate)
-    ops.gelu_and_mul_out.default(out, gate_up, approximate)
+    _gelu_and_mul_out(out, gate_up, approximate)
     return out
 
 

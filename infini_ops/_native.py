@@ -30,7 +30,7 @@ if str(torch.__version__) != _BUILT_AGAINST:
     )
 
 try:
-    from . import _C
+    from . import _C as _C
 except ImportError as error:
     raise ImportError(
         f"infini_ops' extension does not load in torch {torch.__version__}. {_REBUILD}"

@@ -1,17 +1,17 @@
 """Root-mean-square normalisation."""
 
-from typing import cast
-
 from torch import Tensor
 
 from ._errors import require_numbers, require_pair
-from ._native import ops
-from ._operator import functional
+from ._operator import GivesOne, GivesTwo, entry
 from ._tracing import register_tracing
 
 register_tracing("rms_norm", "add_rms_norm", "_rms_norm_backward", "_mixed_rms_norm_backward")
 
-_rms_norm = functional("rms_norm")
+_rms_norm: GivesOne = entry("rms_norm")
+_rms_norm_out = entry("rms_norm_out")
+_add_rms_norm: GivesTwo = entry("add_rms_norm")
+_add_rms_norm_out = entry("add_rms_norm_out")
 
 
 def rms_norm(
@@ -29,7 +29,7 @@ def rms_norm(
     require_numbers("rms_norm", "eps weight_offset", eps, weight_offset)
     if out is None:
         return _rms_norm(x, weight, eps, weight_offset)
-    ops.rms_norm_out.default(out, x, weight, eps, weight_offset)
+    _rms_norm_out(out, x, weight, eps, weight_offset)
     return out
 
 
@@ -49,9 +49,7 @@ def add_rms_norm(
     """
     require_numbers("add_rms_norm", "eps weight_offset", eps, weight_offset)
     if out is None:
-        return cast(
-            "tuple[Tensor, Tensor]", ops.add_rms_norm.default(x, residual, weight, eps, weight_offset)
-        )
+        return _add_rms_norm(x, residual, weight, eps, weight_offset)
     require_pair("add_rms_norm", "out, sum_out", out)
-    ops.add_rms_norm_out.default(*out, x, residual, weight, eps, weight_offset)
+    _add_rms_norm_out(*out, x, residual, weight, eps, weight_offset)
     return out

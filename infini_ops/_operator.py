@@ -5,14 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from ._native import ops
+from ._native import _C, ops
+
+GivesOne = Callable[..., Tensor]
+GivesTwo = Callable[..., tuple[Tensor, Tensor]]
 
 
-def functional(name: str) -> Callable[..., Tensor]:
-    """An operator with one output. Looking it up in each call would add a tenth to the host's time."""
-    overload: Callable[..., Tensor] = getattr(ops, name).default
-    return overload
+def entry(name: str) -> Callable[..., Any]:
+    """Calls an operator as torch.ops.infini does, with positional arguments, for less of the host's time."""
+    overload = getattr(ops, name).default
+    direct = _C.direct_call(f"infini::{name}", overload)
+
+    def call(*arguments: Any) -> Any:
+        return overload(*arguments) if is_dynamo_compiling() else direct(*arguments)
+
+    return call
 
 
 def on_meta(value: Any) -> Any:

@@ -3,7 +3,6 @@
 import enum
 import math
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
 from ._errors import require_pair
 from ._native import ops
+from ._operator import GivesOne, GivesTwo, entry
 from ._tracing import register_tracing
 
 register_tracing("rope", "_rope_backward", "rope_qk", "_rope_qk_backward")
@@ -21,6 +21,11 @@ torch.library.register_vmap(
     "infini::_checked_positions",
     lambda _info, dims, *arguments: (ops._checked_positions(*arguments), dims[0]),
 )
+
+_rope: GivesOne = entry("rope")
+_rope_out = entry("rope_out")
+_rope_qk: GivesTwo = entry("rope_qk")
+_rope_qk_out = entry("rope_qk_out")
 
 
 class RoPEAlgo(enum.IntEnum):
@@ -57,8 +62,8 @@ def rope(
         out: Receives the result, and may be `x`.
     """
     if out is None:
-        return cast(Tensor, ops.rope.default(x, pos_ids, sin_table, cos_table, algo, rotary_dim))
-    ops.rope_out.default(out, x, pos_ids, sin_table, cos_table, algo, rotary_dim)
+        return _rope(x, pos_ids, sin_table, cos_table, algo, rotary_dim)
+    _rope_out(out, x, pos_ids, sin_table, cos_table, algo, rotary_dim)
     return out
 
 
@@ -78,10 +83,9 @@ def rope_qk(
     `out=(q, k)` is in place, also where both are slices of one fused projection.
     """
     if out is None:
-        rotated = ops.rope_qk.default(q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
-        return cast("tuple[Tensor, Tensor]", rotated)
+        return _rope_qk(q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
     require_pair("rope_qk", "q_out, k_out", out)
-    ops.rope_qk_out.default(*out, q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
+    _rope_qk_out(*out, q, k, pos_ids, sin_table, cos_table, algo, rotary_dim)
     return out
 
 

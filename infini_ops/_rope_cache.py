@@ -4,12 +4,12 @@ from torch import Tensor
 
 from ._cache_tracing import register_cache_tracing
 from ._errors import require_numbers
-from ._native import ops
+from ._operator import entry
 from ._rope import RoPEAlgo
 
 register_cache_tracing()
 
-_rope_and_cache = ops.rope_and_cache_.default
+_rope_and_cache = entry("rope_and_cache_")
 
 
 def rope_and_cache_(

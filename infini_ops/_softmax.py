@@ -8,15 +8,16 @@ from torch import Tensor
 
 from ._descriptor import BoundCall, Describable, DeviceLike, OperatorDescriptor
 from ._errors import require_numbers
-from ._native import ops
-from ._operator import functional
+from ._operator import GivesOne, entry
 from ._tracing import register_tracing
 
 register_tracing("causal_softmax", "_causal_softmax_backward", "masked_softmax", "_masked_softmax_backward")
 register_tracing("_softmax_with_sink_shares")
 
-_causal_softmax = functional("causal_softmax")
-_masked_softmax = functional("masked_softmax")
+_causal_softmax: GivesOne = entry("causal_softmax")
+_causal_softmax_out = entry("causal_softmax_out")
+_masked_softmax: GivesOne = entry("masked_softmax")
+_masked_softmax_out = entry("masked_softmax_out")
 
 
 def causal_softmax(
@@ -51,7 +52,7 @@ def causal_softmax(
     require_numbers("causal_softmax", "scale softcap", scale, softcap)
     if out is None:
         return _causal_softmax(x, scale, mask, window, softcap, sinks)
-    ops.causal_softmax_out.default(out, x, scale, mask, window, softcap, sinks)
+    _causal_softmax_out(out, x, scale, mask, window, softcap, sinks)
     return out
 
 
@@ -71,7 +72,7 @@ def masked_softmax(
     require_numbers("masked_softmax", "scale softcap", scale, softcap)
     if out is None:
         return _masked_softmax(x, mask, scale, softcap, sinks)
-    ops.masked_softmax_out.default(out, x, mask, scale, softcap, sinks)
+    _masked_softmax_out(out, x, mask, scale, softcap, sinks)
     return out
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._native import ops
+from .._operator import entry
 from .._rope import RoPEAlgo, rope
 from .replacement import Part, Replacement, sample
 
@@ -15,7 +15,7 @@ NAME = "apply_rotary_pos_emb"
 def of_q_and_k(algo: RoPEAlgo, *, is_partial: bool, copies: int) -> Replacement:
     """For tables that hold each angle `copies` times."""
 
-    operator, pairing = ops._rope_heads_first.default, int(algo)
+    operator, pairing = entry("_rope_heads_first"), int(algo)
 
     def rotate(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1) -> Any:
         if unsqueeze_dim != 1:  # then the heads come after the tokens
