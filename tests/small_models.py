@@ -107,10 +107,10 @@ def counting_our_operators():
             counts[event.name.removeprefix("infini::")] += 1
 
 
-def expected_counts(family, attention="eager", backward=False):
+def expected_counts(family, attention="eager", backward=False, compiled=False):
     names = FAMILIES[family][1] + ["masked_softmax"] * (attention == "eager")
     counts = Counter((names + [f"_{name}_backward" for name in names] * backward) * LAYERS)
-    if in_layer := NORMS_IN_LAYER.get(family, 2):
+    if not compiled and (in_layer := NORMS_IN_LAYER.get(family, 2)):
         counts.update((["rms_norm"] + ["_rms_norm_backward"] * backward) * (in_layer * LAYERS + 1))
     if backward and family == "gpt_oss":
         counts["_softmax_with_sink_shares"] = counts.pop("masked_softmax")

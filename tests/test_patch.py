@@ -356,7 +356,7 @@ def test_a_compiled_model_notices_patch_and_unpatch():
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     for change, expected in [
         (None, {}),
-        (infini_ops.patch, expected_counts("llama", "sdpa")),
+        (infini_ops.patch, expected_counts("llama", "sdpa", compiled=True)),
         (infini_ops.unpatch, {}),
     ]:
         if change:

@@ -108,7 +108,7 @@ def test_one_graph_with_our_operators_in_it(family, device):
     actual = train_step(patched, batch)
     with counting_our_operators() as counts:
         train_step(patched, batch)
-    assert counts == expected_counts(family, backward=True)
+    assert counts == expected_counts(family, backward=True, compiled=True)
     assert_same(actual, train_step(stock, batch))
 
 

@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from .._norm import rms_norm
+from .instances import stock_class
 from .replacement import Part, Replacement, sample
 
 
-def _normalise(
-    x: Tensor, weight: Tensor, eps: float, weight_offset: float = 0.0, promotes: bool = False
-) -> Tensor:
+def _normalise(x: Tensor, weight: Tensor, eps: float, weight_offset: float, promotes: bool) -> Tensor:
     if promotes and weight.dtype != x.dtype:
         x = x.to(torch.promote_types(x.dtype, weight.dtype))
-    if torch.is_grad_enabled() and not torch.compiler.is_compiling() and x.is_inference():
+    if torch.is_grad_enabled() and x.is_inference():
         x = x.clone()  # autograd cannot save it, and stock saves a copy
     return rms_norm(
         x, weight if weight.dtype == x.dtype else weight.float(), eps, weight_offset=weight_offset
@@ -26,16 +25,22 @@ def _normalise(
 torch.fx.wrap("_normalise")  # symbolic tracing cannot follow its branches
 
 
-def _promoting(self: Any, hidden_states: Tensor) -> Tensor:
-    return _normalise(hidden_states, self.weight, self.variance_epsilon, promotes=True)
+def _forward(module: Any, x: Tensor, eps: float, weight_offset: float = 0.0, promotes: bool = False) -> Any:
+    if torch.compiler.is_compiling():  # which fuses the stock norm with the residual's addition, and not ours
+        return stock_class(module).forward(module, x)
+    return _normalise(x, module.weight, eps, weight_offset, promotes)
 
 
-def _keeping_dtype(self: Any, hidden_states: Tensor) -> Tensor:
-    return _normalise(hidden_states, self.weight, self.variance_epsilon)
+def _promoting(self: Any, hidden_states: Tensor) -> Any:
+    return _forward(self, hidden_states, self.variance_epsilon, promotes=True)
 
 
-def _around_zero(self: Any, x: Tensor) -> Tensor:
-    return _normalise(x, self.weight, self.eps, weight_offset=1.0)
+def _keeping_dtype(self: Any, hidden_states: Tensor) -> Any:
+    return _forward(self, hidden_states, self.variance_epsilon)
+
+
+def _around_zero(self: Any, x: Tensor) -> Any:
+    return _forward(self, x, self.eps, weight_offset=1.0)
 
 
 def _trial(function: Callable[..., Any], **helpers: Callable[..., Any]) -> Any:
