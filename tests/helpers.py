@@ -13,7 +13,7 @@ from infini_ops._check import exact
 ROOT = Path(__file__).parent.parent
 INFINICORE_LAYOUTS = json.loads((ROOT / "tests" / "data" / "infinicore_layouts.json").read_text())
 
-# A softmax row for each kind of kernel: part of a warp, ragged, a block, a cluster, a loop.
+# A softmax row for each kind of kernel: part of a warp, ragged, a block, a small cluster and a large one.
 WIDTHS = [8, 37, 1024, 4099, 20_003, 140_000]
 
 

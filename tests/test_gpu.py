@@ -209,3 +209,11 @@ def test_one_softmax_row_past_32_bits():
     x[:, columns] = wide((1, len(columns)), x.dtype, "cuda")
     expected = exact.causal_softmax(x[:, columns])
     assert_accurate(infini_ops.causal_softmax(x, out=x)[:, columns], expected)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_stride_past_32_bits(name):
+    call = example(name, torch.bfloat16, "cuda")
+    first, *others = call.data
+    spread = huge(2, 2**31 + 8 * first[0].numel())[:, : first[0].numel()].view(first.shape).copy_(first)
+    call.assert_right(call(spread, *others))

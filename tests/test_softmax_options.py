@@ -215,7 +215,7 @@ def test_special_sinks_and_rows(width, by_formula, dtype, device):
     assert softmax(x[:1, 4:], sinks=-sinks[:1]).isnan().all()
 
 
-@pytest.mark.parametrize("softcap", [0.01, 1.0, 50.0, 1e4])
+@pytest.mark.parametrize("softcap", [0.01, 1.0, 50.0, 128.0, 1e4])
 @pytest.mark.parametrize("size", [1e-3, 1, 300])
 def test_small_and_large_caps(softcap, size, dtype, device):
     check(

@@ -78,6 +78,13 @@ struct Integers {
     return is_signed ? read<int8_t>(i) : read<uint8_t>(i);
   }
 
+  INFINI_INLINE const void* address(int64_t i) const { return static_cast<const char*>(data) + i * bytes; }
+
+  // The low word, past any cache that could keep a value which is still being written; 0 for narrower types.
+  INFINI_INLINE uint32_t guess(int64_t i) const {
+    return bytes < 4 ? 0 : *static_cast<const volatile uint32_t*>(address(i));
+  }
+
   template <class Int>
   INFINI_INLINE int64_t read(int64_t i) const {
     return static_cast<const Int*>(data)[i];

@@ -64,6 +64,19 @@ struct Layout {
     return part;
   }
 
+  // The added operands have strides of 0.
+  template <int kMore>
+  Layout<kMore> with_operands() const {
+    const auto extended = [](const Offsets<kOperands>& offsets) {
+      Offsets<kMore> more{};
+      std::copy_n(offsets.items, kOperands, more.items);
+      return more;
+    };
+    Layout<kMore> result{{}, extended(origin)};
+    for (const Dim& dim : dims) result.dims.push_back({dim.size, extended(dim.strides)});
+    return result;
+  }
+
  private:
   static bool continues(const Dim& inner, const Dim& outer) {
     for (int k = 0; k < kOperands; ++k) {

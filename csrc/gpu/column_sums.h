@@ -31,14 +31,17 @@ __device__ __forceinline__ void add_into_first_team(Array<A, kWidth> (&values)[k
   }
 }
 
-// A row for each block's sums. Rows are padded to whole packs.
+template <class A>
+inline constexpr int kPerLine = kLineBytes / sizeof(A);
+
+// A row for each block's sums, in whole lines of the cache. They are read once, and need never reach memory.
 template <class A>
 struct PartialSums {
   A* data;
   int64_t rows;
   int64_t columns;
 
-  INFINI_INLINE int64_t stride() const { return ceil_div<uint64_t>(columns, kFullWidth<A>) * kFullWidth<A>; }
+  INFINI_INLINE int64_t stride() const { return ceil_div<uint64_t>(columns, kPerLine<A>) * kPerLine<A>; }
 };
 
 template <class A, class T>
@@ -47,6 +50,7 @@ struct ColumnSumArgs {
   T* sums;
 };
 
+// A block takes one line of each row.
 template <class A, class T>
 __global__ void __launch_bounds__(kBlockThreads) column_sum_kernel(const ColumnSumArgs<A, T> args) {
   constexpr int kWidth = kFullWidth<A>, kBatch = 12;  // loads that are under way together
@@ -54,6 +58,7 @@ __global__ void __launch_bounds__(kBlockThreads) column_sum_kernel(const ColumnS
   const int64_t column = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kWidth,
                 stride = args.partials.stride();
 
+  await_earlier_kernels();
   Array<A, kWidth> sums[1]{};
   for (int64_t first = threadIdx.y; column < columns && first < rows; first += kBatch * blockDim.y) {
     const auto batch = each_of<kBatch>([&](int b) {
@@ -70,6 +75,9 @@ __global__ void __launch_bounds__(kBlockThreads) column_sum_kernel(const ColumnS
     }
   }
   add_into_first_team<kBlockThreads>(sums);
+  const A* const lines = args.partials.data + int64_t{blockIdx.x} * kPerLine<A>;
+  for (int64_t row = threadIdx.y * blockDim.x + threadIdx.x; row < rows; row += kBlockThreads)
+    discard_line(lines + row * stride);
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) {
     if (threadIdx.y == 0 && column + i < columns)
@@ -79,8 +87,8 @@ __global__ void __launch_bounds__(kBlockThreads) column_sum_kernel(const ColumnS
 
 template <class A, class T>
 void sum_columns(PartialSums<A> partials, T* sums, GpuTarget target) {
-  constexpr int kPacks = 8;
-  launch(column_sum_kernel<A, T>, ceil_div<int64_t>(partials.columns, kPacks * kFullWidth<A>),
+  constexpr int kPacks = kLineBytes / kWidestAccess;
+  launch(column_sum_kernel<A, T>, ceil_div<int64_t>(partials.columns, kPerLine<A>),
          dim3(kPacks, kBlockThreads / kPacks), target, ColumnSumArgs<A, T>{partials, sums});
 }
 

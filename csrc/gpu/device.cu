@@ -44,8 +44,7 @@ DeviceLimits query_limits(int device) {
 
   const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
   return {block_threads, cluster_blocks, multiprocessors,
-          multiprocessors * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
-          attribute(cudaDevAttrMaxGridDimY)};
+          multiprocessors * attribute(cudaDevAttrMaxThreadsPerMultiProcessor), can_start_early(code)};
 }
 
 }  // namespace

@@ -8,17 +8,21 @@ namespace infini::gpu {
 // Kernels count on blocks of this size, and compile for up to kLargestBlock.
 inline constexpr int kRequiredBlock = 512;
 inline constexpr int kLargestBlock = 1024;
-inline constexpr int kLargestCluster = 8;
+inline constexpr int kLargestCluster = 16;
+
+// The block size of kernels that have no reason to want another.
+inline constexpr int kBlockThreads = 256;
 
 // A block of this size leaves each thread 80 registers, where kLargestBlock leaves 64.
 inline constexpr int kRoomyBlock = 768;
 
 struct DeviceLimits {
   int block_threads;
-  int cluster_blocks;  // of up to kRequiredBlock threads; a power of two, and 1 without clusters
+  int cluster_blocks;  // of up to half the threads that a kernel allows; a power of two, and 1 without
+                       // clusters
   int multiprocessors;
   int resident_threads;  // on all of them together
-  int grid_rows;         // the most that gridDim.y may be
+  bool starts_early;     // see gpu/launch.h
 };
 
 // The limits of the current device, whose index is `device`. Throws KernelError if our kernels cannot run on

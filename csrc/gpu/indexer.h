@@ -1,4 +1,4 @@
-// A Layout in the form that kernels take by value: 32-bit indices, 64-bit offsets, no division.
+// A Layout in the form that kernels take by value: 32-bit indices and strides, 64-bit offsets, no division.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,7 @@ struct Indexer {
   uint32_t count;
   int rank;
   Offsets<kOperands> origin;
-  Offsets<kOperands> strides[kMaxRank];
+  int32_t strides[kMaxRank][kOperands];
   Divisor sizes[kMaxRank];
 
   // Calls visit(indexer) for pieces that cover the layout, each few enough in dimensions and small enough
@@ -39,19 +39,24 @@ struct Indexer {
   template <class Visit>
   static void for_each_piece(const Layout<kOperands>& layout, int64_t threads_per_index, Visit&& visit) {
     constexpr int64_t kGridThreads = int64_t{1} << 30;
+    const auto halve = [&](size_t d) {
+      const int64_t size = layout.dims[d].size;
+      for_each_piece(layout.narrow(d, 0, size / 2), threads_per_index, visit);
+      for_each_piece(layout.narrow(d, size / 2, size - size / 2), threads_per_index, visit);
+    };
+    for (size_t d = 0; d < layout.dims.size(); ++d) {
+      for (int64_t stride : layout.dims[d].strides.items) {
+        if (stride > INT32_MAX && layout.dims[d].size > 1) return halve(d);
+      }
+    }
     const int64_t count = layout.count();
     if (layout.dims.size() <= kMaxRank && (count == 1 || count <= kGridThreads / threads_per_index)) {
       return visit(of(layout));
     }
-    const size_t outer = layout.dims.size() - 1;
-    const int64_t size = layout.dims[outer].size;
-    if (size == 1) {
-      Layout<kOperands> squeezed = layout;
-      squeezed.dims.pop_back();
-      return for_each_piece(squeezed, threads_per_index, visit);
-    }
-    for_each_piece(layout.narrow(outer, 0, size / 2), threads_per_index, visit);
-    for_each_piece(layout.narrow(outer, size / 2, size - size / 2), threads_per_index, visit);
+    if (layout.dims.back().size > 1) return halve(layout.dims.size() - 1);
+    Layout<kOperands> squeezed = layout;
+    squeezed.dims.pop_back();
+    for_each_piece(squeezed, threads_per_index, visit);
   }
 
   __device__ __forceinline__ Offsets<kOperands> offsets(uint32_t index) const {
@@ -74,15 +79,16 @@ struct Indexer {
     Indexer indexer{static_cast<uint32_t>(layout.count()), static_cast<int>(layout.dims.size()),
                     layout.origin};
     for (int d = 0; d < indexer.rank; ++d) {
-      indexer.strides[d] = layout.dims[d].strides;
+      for (int k = 0; k < kOperands; ++k)
+        indexer.strides[d][k] = static_cast<int32_t>(layout.dims[d].strides[k]);
       indexer.sizes[d] = Divisor::of(static_cast<uint32_t>(layout.dims[d].size));
     }
     return indexer;
   }
 
-  __device__ __forceinline__ void advance(Offsets<kOperands>& at, int d, uint32_t steps) const {
+  __device__ __forceinline__ void advance(Offsets<kOperands>& at, int d, int32_t steps) const {
 #pragma unroll
-    for (int k = 0; k < kOperands; ++k) at[k] += steps * strides[d][k];
+    for (int k = 0; k < kOperands; ++k) at[k] += int64_t{steps} * strides[d][k];
   }
 };
 

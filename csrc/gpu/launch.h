@@ -10,9 +10,6 @@
 
 namespace infini::gpu {
 
-// The block size of kernels that have no reason to want another.
-inline constexpr int kBlockThreads = 256;
-
 // Or the caller's next launch would report it again.
 inline void forget_error() { static_cast<void>(cudaGetLastError()); }
 
@@ -23,13 +20,22 @@ inline void check(cudaError_t result) {
                     std::string(cudaGetErrorName(result)) + ": " + cudaGetErrorString(result));
 }
 
+// The kernel may start while the one ahead of it still runs, which hides the launch and its first
+// instructions. It must call await_earlier_kernels().
 template <class Args>
 void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args, unsigned cluster = 1) {
-  const auto function = reinterpret_cast<const void*>(kernel);
-  const auto stream = static_cast<cudaStream_t>(target.stream);
   void* pointers[] = {&args};
-  check(cluster == 1 ? cudaLaunchKernel(function, grid, block, pointers, 0, stream)
-                     : launch_in_clusters(function, grid, block, cluster, pointers, stream));
+  check(launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, pointers,
+                      static_cast<cudaStream_t>(target.stream), cluster,
+                      device_limits(target.device).starts_early));
+}
+
+// For threads that work alone. Small blocks spread a small job over many multiprocessors, and cost a large
+// one nothing.
+template <class Args>
+void launch_threads(void (*kernel)(Args), uint32_t threads, GpuTarget target, const Args& args) {
+  constexpr uint32_t kBlock = kBlockThreads / 2;
+  launch(kernel, ceil_div(threads, kBlock), kBlock, target, args);
 }
 
 }  // namespace infini::gpu

@@ -9,40 +9,47 @@
 
 namespace infini::gpu {
 
-template <class Functor>
-struct MapArgs {
-  Functor functor;
-  Array<void*, kOperandsOf<Functor>> data;
-  Indexer<kOperandsOf<Functor>> packs;
-};
-
-// A thread takes 16 bytes of each operand: one full pack, or several narrower ones a block apart.
+// A thread takes 16 bytes of each operand: one full pack, or several narrower ones from the same row, so that
+// it works out its place only once.
 template <class T, int kWidth>
 inline constexpr int kMapPacks = kFullWidth<T> / kWidth;
+
+template <class Functor>
+struct MapArgs {
+  static constexpr int kOperands = kOperandsOf<Functor>;
+  static constexpr int kPacksLeft = kOperands;  // in the row; it changes evenly, like an offset
+
+  Functor functor;
+  Array<void*, kOperands> data;
+  Offsets<kOperands + 1> steps;  // from one of a thread's packs to the next
+  Indexer<kOperands + 1> threads;
+};
 
 template <class Functor, class T, int kWidth>
 __global__ void __launch_bounds__(kBlockThreads) map_kernel(const MapArgs<Functor> args) {
   constexpr int kPacks = kMapPacks<T, kWidth>, kOutputs = Functor::kOutputs, kInputs = Functor::kInputs;
+  constexpr int kPacksLeft = MapArgs<Functor>::kPacksLeft;
   using Packed = Pack<T, kWidth>;
-  const uint32_t first = blockIdx.x * blockDim.x * kPacks + threadIdx.x;
+  const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
+  if (thread >= args.threads.count) return;
+  const auto at = args.threads.offsets(thread);
+  const auto has = [&](int p) { return p == 0 || at[kPacksLeft] + p * args.steps[kPacksLeft] > 0; };
+  const auto address = [&](int operand, int p) {
+    return static_cast<T*>(args.data[operand]) + at[operand] + p * args.steps[operand];
+  };
 
+  await_earlier_kernels();
   // All loads come first: an output may be an input, so the compiler cannot move one past a store.
   Packed loaded[kPacks][kInputs];
-  T* destinations[kPacks][kOutputs];
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
-    if (first + p * blockDim.x >= args.packs.count) break;
-    const auto at = args.packs.offsets(first + p * blockDim.x);
-    const auto address = [&](int operand) { return static_cast<T*>(args.data[operand]) + at[operand]; };
 #pragma unroll
-    for (int k = 0; k < kInputs; ++k) loaded[p][k] = Packed::load(address(kOutputs + k));
-#pragma unroll
-    for (int k = 0; k < kOutputs; ++k) destinations[p][k] = address(k);
+    for (int k = 0; k < kInputs; ++k)
+      loaded[p][k] = has(p) ? Packed::load(address(kOutputs + k, p)) : Packed{};
   }
 
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
-    if (first + p * blockDim.x >= args.packs.count) break;
     Array<Acc<T>, kWidth> results[kOutputs];
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
@@ -54,24 +61,30 @@ __global__ void __launch_bounds__(kBlockThreads) map_kernel(const MapArgs<Functo
       for (int k = 0; k < kOutputs; ++k) results[k][i] = outputs[k];
     }
 #pragma unroll
-    for (int k = 0; k < kOutputs; ++k) Packed::rounded(results[k]).store(destinations[p][k]);
+    for (int k = 0; k < kOutputs; ++k) {
+      if (has(p)) Packed::rounded(results[k]).store(address(k, p));
+    }
   }
 }
 
-// Launches over `layout`, whose innermost dimension is a whole number of packs.
+// Launches over `length` elements of each row from `start` on, which make a whole number of packs.
 template <class T, int kWidth, class Functor>
-void launch_map(const MapParams<Functor>& params, Layout<kOperandsOf<Functor>> layout, GpuTarget target) {
-  constexpr int kOperands = kOperandsOf<Functor>;
-  layout.dims[0].size /= kWidth;
-  for (int k = 0; k < kOperands; ++k) layout.dims[0].strides[k] *= kWidth;
+void launch_map(const MapParams<Functor>& params, int64_t start, int64_t length, GpuTarget target) {
+  using Args = MapArgs<Functor>;
+  constexpr int kOffsets = Args::kOperands + 1;
+  auto threads = params.layout.narrow(0, start, length).template with_operands<kOffsets>();
+  auto& row = threads.dims[0];
+  threads.origin[Args::kPacksLeft] = length / kWidth;
+  row.size = ceil_div<int64_t>(length / kWidth, kMapPacks<T, kWidth>);
+  Args args{params.functor, params.data};
+  for (int k = 0; k < kOffsets; ++k) {
+    row.strides[k] = k == Args::kPacksLeft ? -1 : row.strides[k] * kWidth;
+    args.steps[k] = row.size * row.strides[k];
+  }
 
-  Indexer<kOperands>::for_each_piece(layout, 1, [&](const Indexer<kOperands>& packs) {
-    const uint32_t threads = ceil_div<uint32_t>(packs.count, kMapPacks<T, kWidth>);
-    // Smaller blocks spread a small job over more multiprocessors.
-    const bool fills_device = threads >= static_cast<uint32_t>(device_limits(target.device).resident_threads);
-    const uint32_t block = fills_device ? kBlockThreads : kBlockThreads / 2;
-    launch(map_kernel<Functor, T, kWidth>, ceil_div(threads, block), block, target,
-           MapArgs<Functor>{params.functor, params.data, packs});
+  Indexer<kOffsets>::for_each_piece(threads, 1, [&](const Indexer<kOffsets>& piece) {
+    args.threads = piece;
+    launch_threads(map_kernel<Functor, T, kWidth>, piece.count, target, args);
   });
 }
 
@@ -88,11 +101,10 @@ void map(const MapParams<Functor>& params, GpuTarget target) {
   // Elements that do not fill a pack get a launch of their own, so that the rest keeps its width.
   const int64_t length = layout.dims[0].size, tail = length % width.value(), body = length - tail;
   if (body > 0) {
-    visit_power_of_two<kFullWidth<T>>(width.value(), [&](auto kWidth) {
-      launch_map<T, decltype(kWidth)::value>(params, layout.narrow(0, 0, body), target);
-    });
+    visit_power_of_two<kFullWidth<T>>(
+        width.value(), [&](auto kWidth) { launch_map<T, decltype(kWidth)::value>(params, 0, body, target); });
   }
-  if (tail > 0) launch_map<T, 1>(params, layout.narrow(0, body, tail), target);
+  if (tail > 0) launch_map<T, 1>(params, body, tail, target);
 }
 
 }  // namespace infini::gpu

@@ -34,6 +34,30 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
 
   static __device__ __forceinline__ Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
+  // Element by element, or zeros. Under a branch, it would wait for its loads before the next pack's start.
+  static __device__ __forceinline__ Pack load_unaligned(const T* from, bool exists) {
+    Pack pack{};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const Word element = exists ? Pack<T, 1>::load(from + i).words[0] : 0;
+      if constexpr (kIsNarrow) {
+        pack.words[i / kPerWord] |= element << i % kPerWord * 8 * sizeof(T);
+      } else {
+        pack.words[i] = element;
+      }
+    }
+    return pack;
+  }
+
+  // Or the compiler keeps widened float16s from one use to the next, and runs out of registers. It widens
+  // bfloat16s again by itself.
+  __device__ __forceinline__ void stay_packed() {
+    if constexpr (std::is_same_v<T, Float16> && kWidth > 1) {
+#pragma unroll
+      for (Word& word : words) forget_origin(word);
+    }
+  }
+
   __device__ __forceinline__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
 
   __device__ __forceinline__ Acc<T> operator[](int i) const {

@@ -1,9 +1,10 @@
-// Reductions among threads. Each is a functor of (value, identity, combine) that gives all its threads the
-// result, combined in a fixed order. Every thread of the block must make the call.
+// Reductions among threads. Each gives all its threads the result, combined in a fixed order. Every thread of
+// the block must make the call.
 #pragma once
 
 #include "core/portable.h"
 #include "gpu/device.h"
+#include "gpu/pack.h"
 #include "gpu/vendor.h"
 
 namespace infini::gpu {
@@ -14,12 +15,13 @@ struct Add {
     return a + b;
   }
 
-  template <class T>
-  __device__ __forceinline__ Array<T, 2> operator()(Array<T, 2> a, Array<T, 2> b) const {
-    return {a[0] + b[0], a[1] + b[1]};
+  template <class T, int N>
+  __device__ __forceinline__ Array<T, N> operator()(Array<T, N> a, Array<T, N> b) const {
+    return each_of<N>([&](int i) { return a[i] + b[i]; });
   }
 };
 
+// Never of NaN.
 struct Max {
   template <class T>
   __device__ __forceinline__ T operator()(T a, T b) const {
@@ -32,18 +34,22 @@ __device__ __forceinline__ T of_partner(T value, int distance) {
   return shuffle_xor(value, distance);
 }
 
-template <class T>
-__device__ __forceinline__ Array<T, 2> of_partner(Array<T, 2> values, int distance) {
-  return {shuffle_xor(values[0], distance), shuffle_xor(values[1], distance)};
+template <class T, int N>
+__device__ __forceinline__ Array<T, N> of_partner(Array<T, N> values, int distance) {
+  return each_of<N>([&](int i) { return shuffle_xor(values[i], distance); });
 }
+
+template <class T>
+__device__ T lane_max(T);  // only a vendor with kHasLaneMax has one
 
 // Over each run of `lanes` neighbours: a power of two, or anything from kShuffleLanes on to mean that many.
 struct OverLanes {
   unsigned lanes;
 
   template <class T, class Combine>
-  __device__ __forceinline__ T operator()(T value, T /*identity*/, Combine combine) const {
+  __device__ __forceinline__ T operator()(T value, Combine combine) const {
     if (lanes >= kShuffleLanes) {
+      if constexpr (kHasLaneMax && std::is_same_v<Combine, Max> && sizeof(T) == 4) return lane_max(value);
 #pragma unroll
       for (int distance = 1; distance < kShuffleLanes; distance *= 2)
         value = combine(value, of_partner(value, distance));
@@ -57,25 +63,21 @@ struct OverLanes {
 };
 
 // Over a team, the blockDim.x threads that share a row: either a power of two up to kShuffleLanes, or a
-// multiple of that. Nothing guards the shared memory, so a kernel that uses one Combine again counts `turn`
-// up.
-struct OverTeam {
-  unsigned turn = 0;
-  unsigned team = 0;  // in the block
+// multiple of that. reduce(value, OverLanes) may take several rounds of shuffles; the team meets only once.
+// Nothing guards the shared memory, so a kernel that reduces again counts `turn` up.
+template <class T, class Reduce>
+__device__ __forceinline__ T over_team(T value, T identity, Reduce reduce, unsigned team_in_block = 0,
+                                       unsigned turn = 0) {
+  value = reduce(value, OverLanes{blockDim.x});
+  if (blockDim.x <= kShuffleLanes) return value;
 
-  template <class T, class Combine>
-  __device__ __forceinline__ T operator()(T value, T identity, Combine combine) const {
-    value = OverLanes{blockDim.x}(value, identity, combine);
-    if (blockDim.x <= kShuffleLanes) return value;
-
-    __shared__ T of_turns[2][kLargestBlock / kShuffleLanes];
-    const unsigned groups = blockDim.x / kShuffleLanes, lane = threadIdx.x % kShuffleLanes;
-    T* const partials = of_turns[turn % 2] + team * groups;
-    if (lane == 0) partials[threadIdx.x / kShuffleLanes] = value;
-    __syncthreads();
-    return OverLanes{kShuffleLanes}(lane < groups ? partials[lane] : identity, identity, combine);
-  }
-};
+  __shared__ T of_turns[2][kLargestBlock / kShuffleLanes];
+  const unsigned groups = blockDim.x / kShuffleLanes, lane = threadIdx.x % kShuffleLanes;
+  T* const partials = of_turns[turn % 2] + team_in_block * groups;
+  if (lane == 0) partials[threadIdx.x / kShuffleLanes] = value;
+  __syncthreads();
+  return reduce(lane < groups ? partials[lane] : identity, OverLanes{kShuffleLanes});
+}
 
 // The smallest team with that many threads.
 inline int team_for(int64_t threads) {

@@ -1,18 +1,17 @@
 // The kernel that runs a row program: a reduction over each row, then an output for each column that depends
-// on its result. The kernel moves the data, and the program supplies the arithmetic:
+// on its result. The kernel moves the data, and the program, a RowProgram, supplies the arithmetic:
 //
 //   using Rows, Elements;                 // the operands' struct from core/rows.h, and their types
 //   using A;                              // the type of the arithmetic
-//   static constexpr bool kHasWindow;     // if not, Rows::window is ignored
-//   static constexpr int kBlockLimit;     // kLargestBlock, or kRoomyBlock where that would spill
 //   static constexpr int kBytesKept;      // in registers, for each column
 //   struct Summary;                       // of some columns
+//   Summary empty();                      // of none
 //   Summary merge(Summary, Summary);
-//   Summary reduce(Summary, Reduction);   // over threads; see gpu/reduce.h
+//   Summary reduce(Summary, OverLanes);   // see gpu/reduce.h
 //   void finish(Summary& of_row, Offsets row, bool leads);   // `leads` in one thread of each row
 //   template <class Share> struct Tile {  // see gpu/row_share.h
-//     Tile(program, Share);               // loads a thread's share, and keeps what write needs
-//     Summary summary;
+//     Tile(program, Share);               // starts the loads of a thread's share, and waits for none
+//     Summary summarise(program, Share);  // keeps what write needs
 //     void write(program, Share, Summary of_row);
 //   };
 #pragma once
@@ -23,6 +22,18 @@
 #include "gpu/row_share.h"
 
 namespace infini::gpu {
+
+// What a thread keeps of a row: 32 registers, which leaves room for a block of kLargestBlock.
+inline constexpr int kBytesInRegisters = 128;
+
+// The settings that a program may hide with its own.
+struct RowProgram {
+  static constexpr bool kHasWindow = false;          // if not, Rows::window is ignored
+  static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
+  // Each of these costs one more kernel; see gpu/rows.h and gpu/row_shape.h.
+  static constexpr bool kHasShortOddRows = false;
+  static constexpr bool kTakesSparePack = false;
+};
 
 // A team of threads keeps one tile of a row in registers.
 enum class Tiling {
@@ -55,6 +66,7 @@ struct RowArgs {
     whole.end = row < rows.count ? static_cast<Index>(columns) : 0;
     whole.visible_end = static_cast<Index>(whole.row[Rows::kVisibleEnd]);
     whole.visible_begin = whole.visible_end - static_cast<Index>(window);
+    whole.has_window = Program::kHasWindow && window < columns;
     return whole;
   }
 };
@@ -90,35 +102,46 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
 
   using Tile = typename Program::template Tile<Share<Program, kWidth, kPacks>>;
   using EdgeTile = typename Program::template Tile<Share<Program, 1, 1>>;
+  const auto summarise = [&](auto& tile, const auto& share) {
+    share.clear_beside_window();
+    return tile.summarise(program, share);
+  };
+  const auto first_share = share_of_tile(held);
+  await_earlier_kernels();
+  Tile tile(program, first_share);
   EdgeTile edge;
-  Tile tile(program, share_of_tile(held));
-  auto summary = tile.summary;
+  if (has_edge) edge = EdgeTile(program, share_of_edge());
+
+  auto summary = summarise(tile, first_share);
+  if (has_edge) summary = program.merge(summary, summarise(edge, share_of_edge()));
   if constexpr (kLoops) {
     // Merging in two levels keeps the rounding error of a very long row down.
     constexpr int kTilesInRun = 16;
     auto of_run = summary;
     for (bool more = body_begin + tile_columns < body.end; more;) {
       tile = Tile(program, share_of_tile(++held));
+      const auto of_tile = summarise(tile, share_of_tile(held));
       more = body_begin + (held + 1) * tile_columns < body.end;
-      of_run = held % kTilesInRun == 1 ? tile.summary : program.merge(of_run, tile.summary);
+      of_run = held % kTilesInRun == 1 ? of_tile : program.merge(of_run, of_tile);
       if (held % kTilesInRun == 0 || !more) summary = program.merge(summary, of_run);
     }
   }
-  if (has_edge) {
-    edge = EdgeTile(program, share_of_edge());
-    summary = program.merge(summary, edge.summary);
-  }
 
-  summary = program.reduce(summary, OverTeam{});
-  if constexpr (kClustered)
-    summary = program.reduce(exchange_in_cluster(summary), OverLanes{Cluster::size()});
+  const auto reduce = [&](auto own, OverLanes over_lanes) { return program.reduce(own, over_lanes); };
+  summary = over_team(summary, program.empty(), reduce);
+  if constexpr (kClustered) summary = reduce(exchange_in_cluster(summary), {Cluster::size()});
   if (has_row) program.finish(summary, whole.row, lane == 0 && (!kClustered || held == 0));
 
   if (has_edge) edge.write(program, share_of_edge(), summary);
   tile.write(program, share_of_tile(held), summary);
   if constexpr (kLoops) {
     // Backwards, because the later tiles are the likelier to be in L2 still.
-    while (held-- > 0) Tile(program, share_of_tile(held)).write(program, share_of_tile(held), summary);
+    while (held-- > 0) {
+      const auto share = share_of_tile(held);
+      tile = Tile(program, share);
+      tile.summarise(program, share);
+      tile.write(program, share, summary);
+    }
   }
 }
 

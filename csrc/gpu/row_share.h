@@ -43,6 +43,7 @@ struct Share {
   int columns;        // from `first` on; a whole number of packs
   int visible_begin;  // likewise, but any numbers
   int visible_end;
+  bool has_window;
 
   __device__ __forceinline__ bool sees(int p) const {
     return visible_end > p * step && (!Program::kHasWindow || visible_begin - p * step < kWidth);
@@ -69,26 +70,25 @@ struct Share {
     return packs;
   }
 
-  // Fills the visible packs from a side's row, which need not be dense or aligned like the operands.
+  // Fills the visible packs from a side's row. It is dense if packs are wide, but may be aligned otherwise.
   template <class Side, class Convert>
   __device__ __forceinline__ void load_side(Values (&values)[kPacks], const Side* side_row, int64_t stride,
                                             Convert convert) const {
     using Packed = Pack<Side, kWidth>;
+    if (kWidth > 1) stride = 1;
     const Side* const own = side_row + column * stride;
-    if (kWidth > 1 && stride == 1 && reinterpret_cast<uintptr_t>(own) % alignof(Packed) == 0) {
-      Packed packs[kPacks];
-      for_each_visible([&](int p) { packs[p] = Packed::load(own + p * step); });
-      for_each_visible([&](int p) {
+    Packs<Side> packs{};
+    if (kWidth == 1 || reinterpret_cast<uintptr_t>(own) % alignof(Packed) == 0) {
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) values[p][i] = convert(packs[p][i]);
-      });
+      for (int p = 0; p < kPacks; ++p) {
+        if (sees(p)) packs[p] = Packed::load(own + p * step * stride);
+      }
     } else {
-      for_each_visible([&](int p) {
-        const Side* element = own + p * step * stride;
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i, element += stride) values[p][i] = convert(load_one(element));
-      });
+      for (int p = 0; p < kPacks; ++p) packs[p] = Packed::load_unaligned(own + p * step, sees(p));
     }
+    for_each_visible(
+        [&](int p) { values[p] = each_of<kWidth>([&](int i) { return convert(packs[p][i]); }); });
   }
 
   // Returns element(i) for each visible element of pack p, and `filler` for the others.
@@ -105,7 +105,16 @@ struct Share {
     return values;
   }
 
-  // Writes result(p, i) to the visible columns of the first operand, and 0 to the others.
+  // Beside a window most of a row is hidden, and its zeros can be written while the loads are under way.
+  // Elsewhere that would only write many lines in two parts.
+  __device__ __forceinline__ void clear_beside_window() const {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (has_window && p * step < columns && !sees(p)) Pack<Element<0>, kWidth>{}.store(address<0>(p));
+    }
+  }
+
+  // Writes result(p, i) to the visible columns of the first operand, and 0 to those not yet cleared.
   template <class Result>
   __device__ __forceinline__ void store(Result result) const {
 #pragma unroll
@@ -113,7 +122,7 @@ struct Share {
       if (p * step >= columns) break;
       Pack<Element<0>, kWidth> pack{};
       if (sees(p)) pack = pack.rounded(gather(p, 0, [&](int i) { return result(p, i); }));
-      pack.store(address<0>(p));
+      if (sees(p) || !has_window) pack.store(address<0>(p));
     }
   }
 
@@ -140,6 +149,7 @@ struct Span {
   Index end;
   Index visible_begin;
   Index visible_end;
+  bool has_window;
 
   template <int kWidth, int kPacks>
   __device__ __forceinline__ Share<Program, kWidth, kPacks> share_from(Index column) const {
@@ -151,6 +161,7 @@ struct Span {
     share.columns = narrowed(end - column);
     share.visible_begin = narrowed(visible_begin - column);
     share.visible_end = narrowed(min(visible_end, end) - column);
+    share.has_window = has_window;
     return share;
   }
 

@@ -1,47 +1,16 @@
-// Chooses the launch shape for a row program (see gpu/row_kernel.h), and runs it.
+// Runs a row program (see gpu/row_kernel.h) with the kernel that its operands allow.
 #pragma once
 
 #include <algorithm>
 
 #include "gpu/launch.h"
-#include "gpu/row_kernel.h"
+#include "gpu/row_shape.h"
 
 namespace infini::gpu {
 
-// The most packs that a thread holds: 32 registers' worth, which leaves room for a block of kLargestBlock.
-template <class Program>
-inline constexpr int kMaxRowPacks = 32 * 4 / (Program::Elements::kWidth * Program::kBytesKept);
-
-struct RowShape {
-  int team;        // threads
-  int packs;       // per thread
-  int blocks = 1;  // per row
-};
-
-// Many packs a thread keep the most bytes in flight for the fewest instructions. Threads get fewer only where
-// a team's accesses would become too short, or where there are too few rows to occupy the device.
-inline RowShape shape_for_block(int64_t rows, int row_packs, int max_packs, const DeviceLimits& limits) {
-  constexpr int kSmallestGoodTeam = 4;
-  int packs = max_packs;
-  for (; packs > 1; packs /= 2) {
-    const int threads = ceil_div(row_packs, packs);
-    const bool wants_more = threads < kSmallestGoodTeam || rows * threads < limits.resident_threads / 4;
-    if (!wants_more || ceil_div(row_packs, packs / 2) > kRequiredBlock) break;
-  }
-  return {team_for(ceil_div(row_packs, packs)), packs};
-}
-
-// A multiprocessor with several small blocks loads for one while another reduces; with one large block it
-// waits.
-inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& limits) {
-  int blocks = 2;
-  while (blocks < limits.cluster_blocks && threads > blocks * kBlockThreads) blocks *= 2;
-  return {team_for(ceil_div(threads, blocks)), packs, blocks};
-}
-
 template <int kWidth, int kPacks, Tiling kTiling, class Program, class Rows>
 void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
-  constexpr int kSmallestBlock = 64;
+  constexpr int kSmallestBlock = kPacks == 1 ? 128 : 64;  // smaller ones would end faster than they can start
   static_assert(kSmallestBlock % kWaveLanes == 0 && Program::kBlockLimit % kWaveLanes == 0);
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : kSmallestBlock / shape.team;
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
@@ -80,35 +49,45 @@ bool has_edges(const Rows& rows) {
 }
 
 template <class Program>
-void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target) {
+void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target,
+              bool sides_allow_packs = true) {
   using Elements = typename Program::Elements;
-  constexpr int kWidth = Elements::kWidth, kMaxPacks = kMaxRowPacks<Program>;
+  constexpr int kWidth = Elements::kWidth;
+  constexpr PackCounts kCounts = pack_counts<Program>();
   DeviceLimits limits = device_limits(target.device);
   limits.block_threads = std::min(limits.block_threads, Program::kBlockLimit);
 
-  if (!moves_in_packs<Elements>(rows)) {
+  if (!sides_allow_packs || !moves_in_packs<Elements>(rows)) {
     constexpr int kElements = 8;
     const int team =
         team_for(std::min<int64_t>(ceil_div<int64_t>(rows.columns, kElements), limits.block_threads));
-    return launch_rows<1, kElements, Tiling::kLoop>(program, rows, {team, kElements}, target);
+    return launch_rows<1, kElements, Tiling::kLoop>(program, rows, {Tiling::kLoop, team, kElements}, target);
   }
 
-  const int64_t row_packs = rows.columns / kWidth, threads = ceil_div<int64_t>(row_packs, kMaxPacks);
-  if constexpr (kHasClusters) {
-    if (threads > kRequiredBlock && threads <= kRequiredBlock * limits.cluster_blocks) {
-      const RowShape shape = shape_for_cluster(threads, kMaxPacks, limits);
-      return launch_rows<kWidth, kMaxPacks, Tiling::kCluster>(program, rows, shape, target);
+  const RowSizes sizes{rows.layout.count(), rows.columns / kWidth,
+                       has_edges<Elements>(rows) ? 2 * kWidth : 1};
+  if constexpr (kWidth == 8 && Program::kHasShortOddRows) {
+    // The edges of wide packs would take more threads than these rows have packs.
+    constexpr int kPairs = 8, kLongestRow = 72;
+    if (sizes.edge_threads > 1 && rows.columns <= kLongestRow) {
+      const RowShape shape{Tiling::kOne, rows.columns <= kLongestRow / 2 ? 4 : 8, kPairs};
+      return launch_rows<2, kPairs, Tiling::kOne>(program, rows, shape, target);
     }
   }
-  if (threads > limits.block_threads) {
-    constexpr int kPacks = kMaxPacks / 2;  // the loop needs registers too
-    return launch_rows<kWidth, kPacks, Tiling::kLoop>(program, rows, {limits.block_threads, kPacks}, target);
-  }
 
-  RowShape shape = shape_for_block(rows.layout.count(), row_packs, kMaxPacks, limits);
-  if (has_edges<Elements>(rows))
-    shape.team = std::max(shape.team, 2 * kWidth);  // a thread for each edge column
-  visit_power_of_two<kMaxPacks>(shape.packs, [&](auto kPacks) {
+  const RowShape shape = shape_for(sizes, kCounts, limits);
+  if (shape.tiling == Tiling::kLoop)
+    return launch_rows<kWidth, kCounts.good / 2, Tiling::kLoop>(program, rows, shape, target);
+  if constexpr (kHasClusters) {
+    if (shape.tiling == Tiling::kCluster) {
+      return shape.packs == kCounts.good
+                 ? launch_rows<kWidth, kCounts.good, Tiling::kCluster>(program, rows, shape, target)
+                 : launch_rows<kWidth, kCounts.most, Tiling::kCluster>(program, rows, shape, target);
+    }
+  }
+  if (shape.packs == kCounts.spare)
+    return launch_rows<kWidth, kCounts.spare, Tiling::kOne>(program, rows, shape, target);
+  visit_power_of_two<kCounts.most>(shape.packs, [&](auto kPacks) {
     launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
   });
 }

@@ -4,16 +4,27 @@
 //   kWaveLanes                        blocks that shuffle are a multiple of this, so that no wave is partial
 //   kBlockCap                         lowers the device's limit of threads in a block
 //   shuffle_xor(value, lane_mask)     among kShuffleLanes neighbours; the whole wave takes part
+//   kHasLaneMax, lane_max(value)      likewise, of floats or uint32_ts, in one instruction
 //   round_to_bfloat16s(low, high)     to nearest even
 //   round_to_float8s(low, high)       likewise, and saturating
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
-//   kHasClusters, Cluster, launch_in_clusters, query_cluster_blocks
+//   kHasClusters, Cluster, query_cluster_blocks
+//   can_start_early(code)             whether a kernel may start before the one ahead of it has ended
+//   await_earlier_kernels()           every kernel calls it before it uses global memory
+//   launch_kernel
 //   advice_for_missing_code(device)
+//
+// These are hints, and may do nothing:
+//
+//   prefetch(address)                 into a cache that all multiprocessors share; allowed before the wait
+//   discard_line(address)             the kLineBytes there are not needed again
+//   forget_origin(word)               the compiler must not reuse what it has computed from it
 #pragma once
 
 namespace infini::gpu {
 
 inline constexpr int kShuffleLanes = 32;
+inline constexpr int kLineBytes = 128;
 
 }  // namespace infini::gpu
 

@@ -61,14 +61,14 @@ def _rope(dim: int, algo: int, wide_tables: bool, random: Random) -> Comparisons
             yield exact.rope(x.detach(), positions, sign * sin, cos, algo, dim // 3 * 2), y
 
 
-def _rows(packs: float, step: int, random: Random, copies: int = 1) -> Tensor:
+def _rows(packs: float, step: int, random: Random, copies: int = 1, batch: int = 2) -> Tensor:
     """Of that many 16-byte packs. A fraction leaves rows unaligned, with columns outside the packs."""
     width = math.ceil(packs * 16 / random().element_size())
-    return random(2, 2, copies * width * step)[..., ::step]
+    return random(batch, 2, copies * width * step)[..., ::step]
 
 
-def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
-    x, grad = (_rows(packs, step, random) for _ in range(2))
+def _softmax(kind: str, packs: float, step: int, batch: int, random: Random) -> Comparisons:
+    x, grad = (_rows(packs, step, random, batch=batch) for _ in range(2))
     width = x.shape[-1]
     options_by_kind: dict[str, dict[str, Any]] = {
         "plain": {},
@@ -76,7 +76,7 @@ def _softmax(kind: str, packs: float, step: int, random: Random) -> Comparisons:
         "mask, softcap, sinks": {
             "mask": random(2, width),
             "softcap": 2.0,
-            "sinks": random(2).requires_grad_(),
+            "sinks": random(batch).requires_grad_(),
         },
         "float32 mask": {"mask": random(width).float()},
     }
@@ -142,15 +142,18 @@ def variants() -> Iterator[Variant]:
         details = f"{dim} channels, {algo.name}" + ", float32 tables" * wide_tables
         yield Variant("rope", details, functools.partial(_rope, dim, algo, wide_tables))
 
-    # Part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; a loop; and with strides.
-    lengths = [3.3, 8, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3, 34_000.3]
-    shapes = [(packs, 1) for packs in lengths] + [(5, 2), (4800, 2)]
+    # Pairs; part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; strides; a loop.
+    lengths = [3.3, 8, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3]
+    batches = [(packs, 1, 2) for packs in lengths] + [(5, 2, 2), (4800, 2, 2), (66_000.3, 1, 1)]
     kinds = ["plain", "bool mask, window", "mask, softcap, sinks", "float32 mask"]
-    for kind, (packs, step) in itertools.product(kinds, shapes):
-        details = f"{kind}, {packs} packs, stride {step}"
-        yield Variant("softmax", details, functools.partial(_softmax, kind, packs, step))
+    cases = [(kind, *sizes) for kind in kinds for sizes in batches]
+    # More packs a thread than usual, which takes very long rows or enough of them to fill a GPU.
+    cases += [("plain", 34_000.3, 1, 1), ("plain", 2100.3, 1, 150), ("float32 mask", 65.3, 1, 3000)]
+    for kind, packs, step, batch in cases:
+        details = f"{kind}, {2 * batch} rows of {packs} packs, stride {step}"
+        yield Variant("softmax", details, functools.partial(_softmax, kind, packs, step, batch))
 
-    shapes = [(packs, 1) for packs in [3.3, 8, 70.3, 200, 400, 800, 1600, 3200, 17_000]] + [(1200, 2)]
+    shapes = [(packs, 1) for packs in [3.3, 8, 70.3, 200, 400, 800, 1600, 3200, 33_000]] + [(1200, 2)]
     for kind, (packs, step) in itertools.product(
         ["plain", "float32 weight", "residual", "float32 residual"], shapes
     ):

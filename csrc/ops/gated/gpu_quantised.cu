@@ -6,26 +6,23 @@
 namespace infini {
 namespace {
 
-// A row program (see gpu/row_kernel.h).
 template <class T>
-struct QuantisedGlu {
+struct QuantisedGlu : gpu::RowProgram {
   using A = float;  // of what is kept; the activation itself has T's arithmetic
   using Params = QuantisedGluParams;
   using Rows = Params::Rows;
   using Elements = gpu::Elements<gpu::Float8, T, T>;
-  static constexpr bool kHasWindow = false;
-  static constexpr int kBlockLimit = gpu::kLargestBlock;
   static constexpr int kBytesKept = 2 * sizeof(T);
 
   float* scales;
 
   using Summary = uint32_t;  // the bits of the largest magnitude; as an integer, NaN is the largest of all
 
+  __device__ __forceinline__ Summary empty() const { return 0; }
   __device__ __forceinline__ Summary merge(Summary a, Summary b) const { return max(a, b); }
 
-  template <class Reduction>
-  __device__ __forceinline__ Summary reduce(Summary own, Reduction over_threads) const {
-    return over_threads(own, Summary{0}, gpu::Max{});
+  __device__ __forceinline__ Summary reduce(Summary own, gpu::OverLanes over_lanes) const {
+    return over_lanes(own, gpu::Max{});
   }
 
   __device__ __forceinline__ void finish(Summary& largest, Offsets<Rows::kOffsets> row, bool leads) const {
@@ -34,20 +31,24 @@ struct QuantisedGlu {
 
   template <class Share>
   struct Tile {
+    typename Share::template Packs<T> up, gate;
     typename Share::Values values[Share::kPacks];
-    Summary summary;
 
     Tile() = default;
 
-    __device__ __forceinline__ Tile(const QuantisedGlu&, const Share& share) : summary{} {
-      const auto up = share.template load<Params::kUp>(), gate = share.template load<Params::kGate>();
+    __device__ __forceinline__ Tile(const QuantisedGlu&, const Share& share)
+        : up(share.template load<Params::kUp>()), gate(share.template load<Params::kGate>()) {}
+
+    __device__ __forceinline__ Summary summarise(const QuantisedGlu&, const Share& share) {
+      Summary largest = 0;
       share.for_each_visible([&](int p) {
 #pragma unroll
         for (int i = 0; i < Share::kWidth; ++i) {
           values[p][i] = Glu<Silu>{}(up[p][i], gate[p][i])[0];
-          summary = max(summary, same_bits<Summary>(values[p][i]) & 0x7fffffffu);
+          largest = max(largest, same_bits<Summary>(values[p][i]) & 0x7fffffffu);
         }
       });
+      return largest;
     }
 
     __device__ __forceinline__ void write(const QuantisedGlu&, const Share& share, Summary largest) const {
@@ -64,7 +65,7 @@ struct QuantisedGlu {
 
 void run_kernel(const QuantisedGluParams& params, GpuTarget target) {
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
-    gpu::run_rows(QuantisedGlu<typename decltype(tag)::type>{params.scales}, params.rows, target);
+    gpu::run_rows(QuantisedGlu<typename decltype(tag)::type>{{}, params.scales}, params.rows, target);
   });
 }
 

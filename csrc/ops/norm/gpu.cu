@@ -5,14 +5,12 @@
 namespace infini {
 namespace {
 
-// A row program (see gpu/row_kernel.h).
 template <class T, class Sum, bool kAdds>
-struct RmsNorm {
+struct RmsNorm : gpu::RowProgram {
   using A = Acc<T>;
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum>;
-  static constexpr bool kHasWindow = false;
   static constexpr int kBlockLimit = gpu::kRoomyBlock;
   static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
 
@@ -21,11 +19,11 @@ struct RmsNorm {
 
   using Summary = A;  // the sum of squares
 
+  __device__ __forceinline__ A empty() const { return 0; }
   __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
 
-  template <class Reduction>
-  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
-    return over_threads(own, A(0), gpu::Add{});
+  __device__ __forceinline__ A reduce(A own, gpu::OverLanes over_lanes) const {
+    return over_lanes(own, gpu::Add{});
   }
 
   __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
@@ -37,20 +35,24 @@ struct RmsNorm {
     // time. Where they are many, it is in the cache, and registers are better spent on more threads.
     static constexpr bool kLoadsWeightsFirst = Share::kPacks == 1;
 
+    typename Share::template Packs<T> x;
     typename Share::template Packs<Sum> sum;
     gpu::Pack<A, kWidth> first_weights;
-    Summary summary;
 
     Tile() = default;
 
-    __device__ __forceinline__ Tile(const RmsNorm& program, const Share& share) : summary{} {
-      const auto x = share.template load<Params::kX>();
+    __device__ __forceinline__ Tile(const RmsNorm&, const Share& share)
+        : x(share.template load<Params::kX>()) {
       if constexpr (kAdds) {
         sum = share.template load<Params::kResidual>();
       } else {
         sum = x;
       }
+    }
+
+    __device__ __forceinline__ A summarise(const RmsNorm& program, const Share& share) {
       if (kLoadsWeightsFirst && share.sees(0)) first_weights = weights_of(program, share, 0);
+      A squares = 0;
 #pragma unroll
       for (int p = 0; p < Share::kPacks; ++p) {
         if constexpr (kAdds)
@@ -58,8 +60,9 @@ struct RmsNorm {
         A of_pack = 0;
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) of_pack += A(sum[p][i]) * sum[p][i];
-        summary += of_pack;
+        squares += of_pack;
       }
+      return squares;
     }
 
     static __device__ __forceinline__ auto weights_of(const RmsNorm& program, const Share& share, int p) {
@@ -89,8 +92,8 @@ void run_kernel(const NormParams<kAdds>& params, GpuTarget target) {
     using T = typename decltype(tag)::type;
     visit_same_or_float<T>(params.sum_dtype, [&](auto sum_tag) {
       using Sum = std::conditional_t<kAdds, typename decltype(sum_tag)::type, T>;
-      const RmsNorm<T, Sum, kAdds> program{Norm<Acc<T>>::of(params.options, params.rows.columns),
-                                           params.weight};
+      const RmsNorm<T, Sum, kAdds> program{
+          {}, Norm<Acc<T>>::of(params.options, params.rows.columns), params.weight};
       gpu::run_rows(program, params.rows, target);
     });
   });

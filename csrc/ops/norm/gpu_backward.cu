@@ -46,9 +46,17 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
   const int step = blockDim.x * kWidth;
   const int64_t column = int64_t{tile} * step * kPacks + threadIdx.x * kWidth;
 
+  const auto share_of = [&](uint32_t row) {
+    return args.template whole_row<int64_t, (kWidth > 1)>(row).template share_from<kWidth, kPacks>(column);
+  };
+
+  // It was saved in the forward pass, and has long left the cache.
+  const auto ahead = share_of(group * blockDim.y + threadIdx.y);
+  ahead.for_each_visible([&](int p) { gpu::prefetch(ahead.template address<Params::kSum>(p)); });
+  gpu::await_earlier_kernels();
   // A full access for each pack. Read again for each row, they would cost a twentieth of the time.
   using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;
-  const auto weights = gpu::each_of<kPacks>([&](int p) {
+  auto weights = gpu::each_of<kPacks>([&](int p) {
     return column + p * step < args.columns ? load_weights<T, Held, kWidth>(program.weight, column + p * step)
                                             : gpu::Pack<Held, kWidth>{};
   });
@@ -59,10 +67,9 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
        first += rows_in_step, ++turn) {
     if (program.pass == Pass::kCluster) gpu::Cluster::arrive();
     const uint32_t row = first + threadIdx.y;
-    const auto share =
-        args.template whole_row<int64_t, (kWidth > 1)>(row).template share_from<kWidth, kPacks>(column);
-    const auto grad = share.template load<Params::kGrad>();
-    const auto x = share.template load<Params::kSum>();
+    const auto share = share_of(row);
+    auto grad = share.template load<Params::kGrad>();
+    auto x = share.template load<Params::kSum>();
     const auto grad_sum = program.has_grad_sum ? share.template load<Params::kGradSum>() : decltype(x){};
 
     Sums sums{};
@@ -80,14 +87,17 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
         sums = gpu::Add{}(sums, of_pack);
       });
     }
-    sums = gpu::OverTeam{turn, threadIdx.y}(sums, Sums{}, gpu::Add{});
+    const auto add_up = [](Sums own, gpu::OverLanes over_lanes) { return over_lanes(own, gpu::Add{}); };
+    sums = gpu::over_team(sums, Sums{}, add_up, threadIdx.y, turn);
     if (program.pass == Pass::kCluster) {
-      sums = gpu::OverLanes{gpu::Cluster::size()}(gpu::exchange_in_cluster(sums), Sums{}, gpu::Add{});
+      sums = add_up(gpu::exchange_in_cluster(sums), {gpu::Cluster::size()});
     } else if (program.pass == Pass::kFirst) {
       if (threadIdx.x == 0) of_tiles[tile] = sums;
       continue;
     }
 
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) weights[p].stay_packed(), grad[p].stay_packed(), x[p].stay_packed();
     const NormSlope<A> slope(program.norm, sums[0], sums[1]);
     share.for_each_visible([&](int p) {
       const auto grad_x = gpu::each_of<kWidth>([&](int i) {
@@ -126,7 +136,7 @@ void launch_backward(const Params& params, GpuTarget target) {
   const int64_t threads = ceil_div<int64_t>(rows.columns, kWidth * kPacks),
                 tiles = ceil_div<int64_t>(threads, gpu::kRequiredBlock);
   const int team = gpu::team_for(ceil_div(threads, tiles)),
-            teams = std::max<int>(1, gpu::kBlockThreads / team);
+            teams = gpu::kBlockThreads % team == 0 ? gpu::kBlockThreads / team : 1;
   // Registers leave a multiprocessor room for kRequiredBlock threads. Larger clusters would not all fit at
   // once.
   const int64_t resident =
@@ -180,7 +190,7 @@ void backward(const Params& params, GpuTarget target) {
   // Edges would give a thread other columns in each row.
   const bool in_packs =
       width.is_full() && gpu::moves_in_packs<Elements>(params.rows) && !gpu::has_edges<Elements>(params.rows);
-  if (!in_packs) return launch_backward<T, Sum, 1, 8>(params, target);
+  if (!in_packs) return launch_backward<T, Sum, 1, 16>(params, target);
   if (params.weight_dtype == params.rows.dtype)
     return launch_backward<T, Sum, Elements::kWidth, 4>(params, target);
   launch_backward<T, Sum, gpu::kFullWidth<Acc<T>>, 4>(params, target);

@@ -34,17 +34,46 @@ struct ChunkAngles {
     const auto nan = gpu::each_of<kWidth>([](int) { return A(NAN); });
     return {nan, nan};
   }
+};
 
-  template <class Table>
-  static __device__ __forceinline__ ChunkAngles load(const Angles& angles, int64_t sin_offset,
-                                                     int64_t cos_offset, int64_t position, int64_t pair) {
-    const auto pack_of = [&](const RopeTable& table, int64_t offset) {
-      return gpu::Pack<Table, kWidth>::load(table.row<Table>(offset, position) +
-                                            (kWidth > 1 ? pair : pair * table.column_stride));
-    };
-    const auto sin = pack_of(angles.sin, sin_offset), cos = pack_of(angles.cos, cos_offset);
-    return {gpu::each_of<kWidth>([&](int i) { return A(sin[i] * angles.sin_sign); }),
-            gpu::each_of<kWidth>([&](int i) { return A(cos[i]); })};
+// Where a chunk's angles are, for any position.
+struct AngleColumns {
+  const Angles& angles;
+  int64_t token;  // its offset into the positions
+  const char *sin, *cos;
+  int bytes;  // of an element
+
+  __device__ __forceinline__ AngleColumns(const Angles& angles, int bytes, int64_t position_offset,
+                                          int64_t sin_offset, int64_t cos_offset, int64_t pair)
+      : angles(angles),
+        token(position_offset),
+        sin(static_cast<const char*>(angles.sin.data) +
+            (sin_offset + pair * angles.sin.column_stride) * bytes),
+        cos(static_cast<const char*>(angles.cos.data) +
+            (cos_offset + pair * angles.cos.column_stride) * bytes),
+        bytes(bytes) {}
+
+  // In decoding, the tables have left the cache since the last layer, and a row's address depends on another
+  // load. Both can be fetched while the kernel ahead still runs. That may yet change the position, so nothing
+  // but the cache keeps what this finds.
+  __device__ __forceinline__ void prefetch() const {
+    const int64_t position = angles.positions.guess(token);
+    if (!angles.has_row(position)) return;
+    gpu::prefetch(sin + position * angles.sin.position_stride * bytes);
+    gpu::prefetch(cos + position * angles.cos.position_stride * bytes);
+  }
+
+  __device__ __forceinline__ int64_t position() const { return angles.position_at(token); }
+
+  template <class Table, class A, int kWidth>
+  __device__ __forceinline__ ChunkAngles<A, kWidth> load(int64_t position) const {
+    using Packed = gpu::Pack<Table, kWidth>;
+    const auto sines =
+        Packed::load(reinterpret_cast<const Table*>(sin) + position * angles.sin.position_stride);
+    const auto cosines =
+        Packed::load(reinterpret_cast<const Table*>(cos) + position * angles.cos.position_stride);
+    return {gpu::each_of<kWidth>([&](int i) { return A(sines[i] * angles.sin_sign); }),
+            gpu::each_of<kWidth>([&](int i) { return A(cosines[i]); })};
   }
 };
 
@@ -63,8 +92,7 @@ struct Chunk {
   bool has_second_pack;
   Packed packs[kGroupHeads][2]{};
 
-  __device__ __forceinline__ Chunk(const Heads<T, kWidth>& from, int heads, Index index, Index pairs,
-                                   Index channels)
+  __device__ __forceinline__ Chunk(int heads, Index index, Index pairs, Index channels)
       : heads(heads), pair(index * kWidth), turns(pair < pairs) {
     if (turns) {
       channel[0] = kPairing == Pairing::kHalves ? pair : 2 * pair;
@@ -75,7 +103,14 @@ struct Chunk {
           channel[0] + ceil_div<std::make_unsigned_t<Index>>(channels - 2 * pairs, 2 * kWidth) * kWidth;
     }
     has_second_pack = channel[1] < channels;
+  }
+
+  __device__ __forceinline__ void load(const Heads<T, kWidth>& from) {
     for_each_pack([&](int h, int half) { packs[h][half] = Packed::load(from.at(h, channel[half])); });
+  }
+
+  __device__ __forceinline__ void prefetch(const Heads<T, kWidth>& from) const {
+    for_each_pack([&](int h, int half) { gpu::prefetch(from.at(h, channel[half])); });
   }
 
   template <class Body>

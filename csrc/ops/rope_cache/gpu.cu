@@ -64,29 +64,43 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   const uint32_t team = blockIdx.x * blockDim.y + threadIdx.y;
   const auto at = args.teams.offsets(min(team, args.teams.count - 1));
   const int64_t group = at[0], token = at[1];
-  const int64_t slot = params.slots[token * params.slots_stride];
-  const int64_t position = params.angles.position_at(token * params.position_stride);
-
   const int which = (group >= args.first_group[Params::kK]) + (group >= args.first_group[Params::kV]);
   const Projection& part = params.parts[which];
   const int64_t first_head = (group - args.first_group[which]) * kGroupHeads,
                 pairs = which == Params::kV ? 0 : params.angles.pairs;
-  const int64_t chunks =
-      team < args.teams.count && slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;
   const int heads = static_cast<int>(min(part.count - first_head, int64_t{kGroupHeads}));
   const Heads<T, kWidth> own(part.heads, token * part.token_stride, first_head);
+
+  const bool has_wide_tables = params.table_dtype == DType::kFloat32;
+  const auto columns_of = [&](const OwnChunk& chunk) {
+    return AngleColumns(params.angles, has_wide_tables ? sizeof(float) : sizeof(T),
+                        token * params.position_stride, token * params.sin_stride, token * params.cos_stride,
+                        chunk.pair);
+  };
+
+  // Every load but the slot's has to wait for another, so they are all asked for ahead.
+  if (const OwnChunk first(heads, threadIdx.x, pairs, part.channels); first.channel[0] < part.channels) {
+    first.prefetch(own);
+    gpu::prefetch(params.slots.address(token * params.slots_stride));
+    if (first.turns) columns_of(first).prefetch();
+  }
+  gpu::await_earlier_kernels();
+  const int64_t slot = params.slots[token * params.slots_stride];
+  const int64_t position = params.angles.position_at(token * params.position_stride);
+  const int64_t chunks =
+      team < args.teams.count && slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;
   const float scale = part.cache.scale ? *part.cache.scale : 1;
 
   const auto load_chunk = [&](int64_t index) {
-    return OwnChunk(own, index < chunks ? heads : 0, index, pairs, part.channels);
+    OwnChunk chunk(index < chunks ? heads : 0, index, pairs, part.channels);
+    chunk.load(own);
+    return chunk;
   };
   const auto load_turn = [&](const OwnChunk& chunk) {
     if (chunk.heads == 0 || !chunk.turns || slot >= params.capacity || !params.angles.has_row(position))
       return Turn::unknown();
-    const int64_t sin = token * params.sin_stride, cos = token * params.cos_stride;
-    return params.table_dtype == DType::kFloat32
-               ? Turn::template load<float>(params.angles, sin, cos, position, chunk.pair)
-               : Turn::template load<T>(params.angles, sin, cos, position, chunk.pair);
+    const AngleColumns columns = columns_of(chunk);
+    return has_wide_tables ? columns.load<float, A, kWidth>(position) : columns.load<T, A, kWidth>(position);
   };
   OwnChunk chunk = load_chunk(threadIdx.x);
   Turn turn = load_turn(chunk);
@@ -105,7 +119,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
 #pragma unroll 1
     for (int64_t index = threadIdx.x + blockDim.x; kLoops && index < chunks; index += blockDim.x)
       add_squares(load_chunk(index));
-    squares = gpu::OverLanes{blockDim.x}(squares, {}, gpu::Add{});
+    squares = gpu::OverLanes{blockDim.x}(squares, gpu::Add{});
   }
 
 #pragma unroll 1

@@ -5,14 +5,13 @@
 namespace infini {
 namespace {
 
-// A row program (see gpu/row_kernel.h).
 template <class T, bool kHasOptions, bool kIsCapped>
-struct SoftmaxBackward {
+struct SoftmaxBackward : gpu::RowProgram {
   using A = Acc<T>;
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, T, T, T>;
-  static constexpr bool kHasWindow = kHasOptions;
+  static constexpr bool kHasWindow = kHasOptions, kHasShortOddRows = true;
   static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = (kIsCapped ? 4 : 2) * sizeof(T);  // a power of two
 
@@ -22,11 +21,11 @@ struct SoftmaxBackward {
 
   using Summary = A;  // the sum of y * grad
 
+  __device__ __forceinline__ A empty() const { return 0; }
   __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
 
-  template <class Reduction>
-  __device__ __forceinline__ A reduce(A own, Reduction over_threads) const {
-    return over_threads(own, A(0), gpu::Add{});
+  __device__ __forceinline__ A reduce(A own, gpu::OverLanes over_lanes) const {
+    return over_lanes(own, gpu::Add{});
   }
 
   __device__ __forceinline__ void finish(A& mean, Offsets<Rows::kOffsets> row, bool leads) const {
@@ -42,21 +41,25 @@ struct SoftmaxBackward {
   template <class Share>
   struct Tile {
     typename Share::template Packs<T> grad, y, x;
-    Summary summary;
 
     Tile() = default;
 
     __device__ __forceinline__ Tile(const SoftmaxBackward&, const Share& share)
-        : grad(share.template load<1>()), y(share.template load<2>()), summary{} {
+        : grad(share.template load<1>()), y(share.template load<2>()) {
       if constexpr (kIsCapped) x = share.template load<3>();
+    }
+
+    __device__ __forceinline__ A summarise(const SoftmaxBackward&, const Share& share) const {
+      A sum = 0;
       share.for_each_visible([&](int p) {
         const auto products =
             share.gather(p, 0, [&](int i) { return counted(y[p][i], y[p][i] * grad[p][i]); });
         A of_pack = 0;
 #pragma unroll
         for (int i = 0; i < Share::kWidth; ++i) of_pack += products[i];
-        summary += of_pack;
+        sum += of_pack;
       });
+      return sum;
     }
 
     __device__ __forceinline__ void write(const SoftmaxBackward& backward, const Share& share, A mean) const {
@@ -76,8 +79,10 @@ void run_kernel(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, Gpu
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     using A = Acc<T>;
-    const SoftmaxBackward<T, kHasOptions, kIsCapped> program{
-        static_cast<A>(params.scaling.scale), Logits<A>::of(params.scaling), static_cast<A*>(params.means)};
+    const SoftmaxBackward<T, kHasOptions, kIsCapped> program{{},
+                                                             static_cast<A>(params.scaling.scale),
+                                                             Logits<A>::of(params.scaling),
+                                                             static_cast<A*>(params.means)};
     gpu::run_rows(program, params.rows, target);
   });
 }

@@ -1,0 +1,84 @@
+// How many threads, packs and blocks a row gets.
+#pragma once
+
+#include <algorithm>
+
+#include "gpu/device.h"
+#include "gpu/row_kernel.h"
+
+namespace infini::gpu {
+
+struct RowShape {
+  Tiling tiling;
+  int team;        // threads
+  int packs;       // per thread
+  int blocks = 1;  // per row
+};
+
+// The packs that a program lets a thread hold.
+struct PackCounts {
+  int good;   // a power of two
+  int most;   // likewise; more than `good` make a thread slower, and pay only for long rows
+  int spare;  // more than `good`, for rows that just overflow a team; or the same
+};
+
+template <class Program>
+constexpr PackCounts pack_counts() {
+  constexpr int kWidth = Program::Elements::kWidth,
+                kMost = kBytesInRegisters / (kWidth * Program::kBytesKept);
+  constexpr int kGood = std::min<int>(kMost, kBytesInRegisters / (kWidth * sizeof(typename Program::A)));
+  return {kGood, kMost, kGood + Program::kTakesSparePack};
+}
+
+struct RowSizes {
+  int64_t count;
+  int64_t packs;     // in each
+  int edge_threads;  // one for each column that may lie outside the packs
+
+  int64_t threads(int packs_each) const { return ceil_div<int64_t>(packs, packs_each); }
+};
+
+// Many packs a thread keep the most bytes in flight for the fewest instructions. Threads get fewer only where
+// a team's accesses would become too short, or where there are too few rows to occupy the device.
+inline RowShape shape_for_block(RowSizes rows, int packs, PackCounts counts, const DeviceLimits& limits) {
+  const int smallest_team = std::max(rows.edge_threads, 4);
+  const auto wants_more_threads = [&](int packs_each) {
+    const int64_t threads = rows.threads(packs_each);
+    return team_for(threads) < smallest_team || rows.count * threads < limits.resident_threads / 4;
+  };
+  const auto shrinks_by_a_third = [&](int packs_each) {
+    return 3 * team_for(rows.threads(packs_each)) <= 2 * team_for(rows.threads(packs));
+  };
+  if (shrinks_by_a_third(counts.spare) && !wants_more_threads(counts.spare)) packs = counts.spare;
+  while (packs > 1 && wants_more_threads(packs) && rows.threads(packs / 2) <= kRequiredBlock) packs /= 2;
+  return {Tiling::kOne, std::max(team_for(rows.threads(packs)), rows.edge_threads), packs};
+}
+
+// A multiprocessor with several small blocks loads for one while another reduces; with one large block it
+// waits.
+inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& limits) {
+  int blocks = 2;
+  while (blocks < limits.cluster_blocks && threads > blocks * kBlockThreads) blocks *= 2;
+  return {Tiling::kCluster, team_for(ceil_div(threads, blocks)), packs, blocks};
+}
+
+// Long rows that all fit the device at once are spread over as many threads and multiprocessors as can be.
+// Where there are more, a cluster's synchronisation costs more than it gains, until a block is too small.
+inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& limits) {
+  const int64_t cluster_threads = limits.block_threads / 2 * limits.cluster_blocks;
+  const int64_t good_threads = rows.threads(counts.good);
+  if (good_threads <= kRequiredBlock) return shape_for_block(rows, counts.good, counts, limits);
+  if (good_threads <= cluster_threads) {
+    const RowShape spread = shape_for_cluster(good_threads, counts.good, limits);
+    // Registers allow half the resident threads, and the largest clusters cannot fill every place.
+    const int room = limits.resident_threads / (spread.blocks == limits.cluster_blocks ? 4 : 2);
+    if (rows.count * good_threads <= room) return spread;
+  }
+
+  const int64_t threads = rows.threads(counts.most);
+  if (threads <= limits.block_threads) return shape_for_block(rows, counts.most, counts, limits);
+  if (threads <= cluster_threads) return shape_for_cluster(threads, counts.most, limits);
+  return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
+}
+
+}  // namespace infini::gpu
