@@ -38,14 +38,15 @@ generate: install
 	$(PY) examples/generate.py $(ARGS)
 
 benchmark: install
-	$(PY) benchmarks/run.py $(ARGS)
+	$(INSTALL) --quiet $(call extra,benchmark)
+	$(PY) benchmarks/run.py --output build/benchmark $(ARGS)
 
 benchmark-model: install
 	$(INSTALL) --quiet $(call extra,transformers)
 	$(PY) benchmarks/models.py $(ARGS)
 
 lint: torch
-	$(INSTALL) --quiet $(call extra,lint) $(call extra,examples)
+	$(INSTALL) --quiet $(call extra,lint) $(call extra,benchmark)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.models.llama import modeling_llama
 
 import infini_ops
-from report import markdown
+from report import Result, Rows, table_of
 
 # The shape of Llama 3.2 1B.
 CONFIG: dict[str, Any] = {
@@ -32,6 +32,9 @@ CONFIG: dict[str, Any] = {
     "eos_token_id": None,
 }
 PROMPT, NEW_TOKENS, BATCH = 16, 32, (4, 2048)
+ROUNDS = 9
+
+Measure = Callable[[Any, torch.Tensor], dict[str, float]]
 
 
 @contextlib.contextmanager
@@ -103,6 +106,18 @@ def milliseconds(step: Callable[[], object], device: torch.device) -> float:
     return (time.perf_counter() - start) * 1000
 
 
+def measure_batch(stack: Any, ids: torch.Tensor) -> dict[str, float]:
+    @torch.no_grad()
+    def prefill() -> None:
+        stack(ids, use_cache=False)
+
+    def train() -> None:
+        stack(ids, use_cache=False).last_hidden_state.float().square().mean().backward()
+        stack.zero_grad()
+
+    return {"Prefill, ms": milliseconds(prefill, ids.device), "Train, ms": milliseconds(train, ids.device)}
+
+
 def measure(model: Any, ids: torch.Tensor) -> dict[str, float]:
     def decode() -> None:
         prompt = ids[:1, :PROMPT]
@@ -110,25 +125,16 @@ def measure(model: Any, ids: torch.Tensor) -> dict[str, float]:
             prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, do_sample=False
         )
 
-    @torch.no_grad()
-    def prefill() -> None:
-        model.model(ids, use_cache=False)
-
-    def train() -> None:
-        model.model(ids, use_cache=False).last_hidden_state.float().square().mean().backward()
-        model.zero_grad()
-
     if ids.is_cuda:
         torch.cuda.reset_peak_memory_stats()
     row = {
         "Decode, ms/token": milliseconds(decode, ids.device) / NEW_TOKENS,
-        "Prefill, ms": milliseconds(prefill, ids.device),
-        "Train, ms": milliseconds(train, ids.device),
+        **measure_batch(model.model, ids),
     }
     return row | {"Train peak, GiB": torch.cuda.max_memory_allocated() / 2**30} if ids.is_cuda else row
 
 
-def compare(model: Any, contenders: list[Variant], rounds: int) -> dict[str, dict[str, float]]:
+def compare(model: Any, contenders: list[Variant], rounds: int, measure: Measure = measure) -> Rows:
     """The variants take turns, so that a drift of the clocks or of the host's load falls on all alike."""
     ids = torch.randint(model.config.vocab_size, BATCH, device=model.device)
     samples: dict[str, list[dict[str, float]]] = {variant.name: [] for variant in contenders}
@@ -142,25 +148,43 @@ def compare(model: Any, contenders: list[Variant], rounds: int) -> dict[str, dic
     }
 
 
+def random_llama(**changes: Any) -> Any:
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        return AutoModelForCausalLM.from_config(LlamaConfig(**CONFIG | changes), dtype=torch.bfloat16)
+
+
+def result_of(title: str, rows: Rows) -> Result:
+    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+    title = f"{title}: bfloat16, {torch.cuda.get_device_name()}, {versions}"
+    return Result(title=title, heading="Model", baseline=None, rows=rows)
+
+
+def measure_table(
+    with_liger: bool = True, attention: list[str] | None = None, rounds: int = ROUNDS
+) -> Result:
+    """By default with eager attention only where the GPU has room for it."""
+    torch.cuda.empty_cache()
+    attention = attention or ["sdpa", *["eager"] * (torch.cuda.mem_get_info()[0] > 72 * 2**30)]
+    contenders = [
+        v for v in variants(with_liger and bool(find_spec("liger_kernel"))) if v.attention in attention
+    ]
+    return result_of("Whole model", compare(random_llama(), contenders, rounds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attention", nargs="+", choices=["sdpa", "eager"], default=["sdpa", "eager"])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--attention", nargs="+", choices=["sdpa", "eager"])
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU, with 75 GiB of memory for eager attention and 20 without")
 
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(LlamaConfig(**CONFIG), dtype=torch.bfloat16)
-    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
-    print(f"\nWhole model: bfloat16, {torch.cuda.get_device_name()}, {versions}\n", flush=True)
-    contenders = [v for v in variants(bool(find_spec("liger_kernel"))) if v.attention in options.attention]
-    results = compare(model, contenders, options.rounds)
-    print(markdown("Model", results))
+    result = measure_table(attention=options.attention, rounds=options.rounds)
+    print(f"\n{result['title']}\n\n{table_of(result)}")
     if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+        options.json.write_text(json.dumps(result["rows"], indent=1))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import infini_ops
 from infini_ops._check import exact
-from infini_ops._check.workloads import CausalSoftmax, GeGLU, PackedSwiGLU, Tensors
+from infini_ops._check.workloads import CausalSoftmax, GeGLU, PackedSwiGLU, RoPE, Tensors, random_tensor
 
 
 class TanhGeGLU(GeGLU):
@@ -73,3 +73,41 @@ class WindowedSoftmax(CausalSoftmax):
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         return (exact.causal_softmax(inputs[0], window=self.window),)
+
+
+@dataclass(frozen=True)
+class ProjectedRoPE(RoPE):
+    """Takes q and k as slices of a fused QKV projection."""
+
+    algo: infini_ops.RoPEAlgo
+    rotary_dim: int
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} of QKV, {self.algo.name}, {self.rotary_dim} turn"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        heads = [self.q_heads, self.k_heads, self.k_heads]
+        q, k, _ = random_tensor(self.tokens, sum(heads), self.dim, dtype=dtype, device=device).split(heads, 1)
+        tables = infini_ops.rope_tables(self.tokens, self.rotary_dim, dtype=dtype, device=device)
+        return torch.arange(self.tokens, device=device), *tables, q, k
+
+    def ours(self, *inputs: Tensor) -> Tensors:
+        positions, sin, cos, q, k = inputs
+        return infini_ops.rope_qk(q, k, positions, sin, cos, self.algo, rotary_dim=self.rotary_dim)
+
+    def eager(self, *inputs: Tensor) -> Tensors:
+        positions, *tables, q, k = inputs
+        sin, cos = (table[positions, None] for table in tables)
+        shape, members = ((-1, 2), -1) if self.algo == infini_ops.RoPEAlgo.GPT_J else ((2, -1), -2)
+
+        def rotated(x: Tensor) -> Tensor:
+            a, b = x[..., : self.rotary_dim].unflatten(-1, shape).unbind(members)
+            turned = torch.stack([a * cos - b * sin, a * sin + b * cos], members).flatten(-2)
+            return torch.cat([turned, x[..., self.rotary_dim :]], -1)
+
+        return rotated(q), rotated(k)
+
+    def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
+        positions, sin, cos, *heads = inputs
+        return tuple(exact.rope(x, positions, sin, cos, self.algo, self.rotary_dim) for x in heads)

@@ -1,7 +1,18 @@
-"""Figures as a Markdown table."""
+"""Figures as they are stored, and as a Markdown table."""
+
+from typing import TypedDict
+
+Rows = dict[str, dict[str, float]]
 
 
-def markdown(heading: str, rows: dict[str, dict[str, float]]) -> str:
+class Result(TypedDict):
+    title: str  # with the hardware and the versions
+    heading: str  # of the rows' names
+    baseline: str | None  # the column that ours is divided by
+    rows: Rows
+
+
+def markdown(heading: str, rows: Rows) -> str:
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     lines = [[heading, *columns], ["---", *["---:"] * len(columns)]]
     for name, row in rows.items():
@@ -11,3 +22,12 @@ def markdown(heading: str, rows: dict[str, dict[str, float]]) -> str:
         ]
         lines.append([name, *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def table_of(result: Result) -> str:
+    rows = result["rows"]
+    if baseline := result["baseline"]:
+        rows = {
+            name: {f"ours / {baseline}": row["ours"] / row[baseline], **row} for name, row in rows.items()
+        }
+    return markdown(result["heading"], rows)

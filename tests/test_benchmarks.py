@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+import compiled
 import models
 import peers
 import run as benchmark
@@ -18,6 +19,8 @@ from backward import (
     SwiGLUBackward,
 )
 from helpers import assert_accurate
+from infini_ops import RoPEAlgo
+from infini_ops._check import timing
 from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
 from infini_ops._check.workloads import (
     AddRMSNorm,
@@ -30,8 +33,9 @@ from infini_ops._check.workloads import (
     RoPE,
     SwiGLU,
 )
-from options import ClampedSwiGLU, TanhGeGLU, WindowedSoftmax
+from options import ClampedSwiGLU, ProjectedRoPE, TanhGeGLU, WindowedSoftmax
 from small_models import counting_our_operators, expected_counts, padded_batch, small_model
+from sweep import SWEEP_ROWS
 
 WORKLOADS = [
     *(
@@ -44,6 +48,7 @@ WORKLOADS = [
     *(kind(3, 5, 9) for kind in (CausalSoftmax, CausalSoftmaxBackward)),
     *(kind(5, 4, 2, 16) for kind in (RoPE, RoPEBackward)),
     RoPE(5, 4, 0, 16),
+    *(ProjectedRoPE(5, 4, 2, 16, algo, turning) for algo in RoPEAlgo for turning in (8, 16)),
     *(kind(5, 24) for kind in (RMSNorm, AddRMSNorm, RMSNormBackward)),
     RMSNormBackward(5, 24, adds=True),
 ]
@@ -94,6 +99,25 @@ def test_a_table_is_printed_and_stored(monkeypatch, capsys, tmp_path):
     assert f"| swiglu 2x64 | {times['ours'] / times['eager']:.2f} |" in capsys.readouterr().out
 
 
+def test_one_command_stores_all_tables_and_draws_the_charts(monkeypatch, tmp_path):
+    """The CPU stands in for the GPU."""
+    small = {"gpu": [SwiGLU(1, 14336)], "sweep": [PackedSwiGLU(1, 14336)], "cpu": [RMSNorm(2, 8)]}
+    assert small["sweep"][0] in SWEEP_ROWS
+    for key, rows in small.items():
+        table = dataclasses.replace(benchmark.TABLES[key], rows=rows, device="cpu", measure=timing.wall_time)
+        monkeypatch.setitem(benchmark.TABLES, key, table)
+    monkeypatch.setattr(benchmark, "what_is_missing", lambda key: None if key in small else "more")
+    for tables in ([], ["--tables=cpu"]):  # the second run keeps what the first stored
+        monkeypatch.setattr(sys, "argv", ["run.py", *tables, "--peers", f"--output={tmp_path}"])
+        benchmark.main()
+
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert list(results) == ["gpu bfloat16", "sweep bfloat16", "cpu bfloat16", "cpu float32"]
+    times = results["gpu bfloat16"]["rows"]["swiglu 1x14336"]
+    assert f">{times['ours'] / times['floor']:.2f}<" in (tmp_path / "peers.svg").read_text()
+    assert ">Tokens<" in (tmp_path / "sweep.svg").read_text()
+
+
 def test_a_window_counts_the_columns_that_it_reads():
     for window in (1, 6, 20):
         workload = WindowedSoftmax(3, 5, 9, window=window)
@@ -111,3 +135,20 @@ def test_each_variant_of_the_whole_model_is_what_it_says(monkeypatch, device):
     monkeypatch.setattr(models, "BATCH", (2, 20))
     rows = models.compare(model, variants, rounds=1)
     assert [len(row) for row in rows.values()] == [3 + (device == "cuda")] * len(variants)
+
+
+def test_only_the_patched_variant_of_the_compiled_model_runs_our_operators(monkeypatch):
+    monkeypatch.setattr(models, "BATCH", (2, 20))
+    monkeypatch.setattr(models, "NEW_TOKENS", 2)
+    counted = []
+
+    def count(step, _device):
+        with counting_our_operators() as counts:
+            step()
+        counted.append(counts["swiglu"])
+        return 1.0
+
+    monkeypatch.setattr(models, "milliseconds", count)
+    rows = compiled.compare(small_model("llama", num_hidden_layers=1), rounds=1, backend="eager")
+    assert list(rows) == ["stock, SDPA", "patched, SDPA"]
+    assert counted[-6:] == [0, 0, 0, 2, 1, 1]  # decode, prefill and training
