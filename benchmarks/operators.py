@@ -49,16 +49,15 @@ def measure_row(table: Table, workload: Workload, dtype: torch.dtype, peers: lis
     sets = range(timing.input_sets_needed(workload.bytes_moved(dtype)))
     size = workload.bytes_moved(dtype) // dtype.itemsize // 2
     pairs = [[torch.randn(size, dtype=dtype, device=device) for _ in range(2)] for _ in sets]
-    if table.baseline == "torch.mul":
-        row = {"torch.mul": table.measure(torch.mul, pairs)}
-    else:
-        row = {"floor": table.measure(negate, pairs)}
+    base, reference = ("torch.mul", torch.mul) if table.baseline == "torch.mul" else ("floor", negate)
+    row = {base: table.measure(reference, pairs)}
 
     input_sets = [workload.inputs(dtype, device) for _ in sets]
     calls = contenders(workload, input_sets, peers) if table.has_peers else {"ours": workload.ours}
     for name, call in calls.items():
         row[name] = table.measure(call, input_sets)
-    return row
+    # One slow reading of it would flatter all the others.
+    return row | {base: min(row[base], table.measure(reference, pairs))}
 
 
 def measure_table(table: Table, dtype: str, peers: list[str], pattern: str) -> Result:

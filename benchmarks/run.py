@@ -37,10 +37,12 @@ def measure(key: str, options: argparse.Namespace) -> Iterator[tuple[str, Result
 
 
 def store(directory: Path, name: str, result: Result) -> dict[str, Result]:
-    """Tables that were not run stay, so that those of several machines can be gathered."""
+    """Tables that were not run stay, as do rows from the same hardware and versions."""
     file = directory / "results.json"
     results: dict[str, Result] = json.loads(file.read_text()) if file.exists() else {}
     rows = {row: {c: float(f"{t:.4g}") for c, t in times.items()} for row, times in result["rows"].items()}
+    if name in results and results[name]["title"] == result["title"]:
+        rows = results[name]["rows"] | rows
     results[name] = {**result, "rows": rows}
     directory.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(results, indent=1) + "\n")
@@ -50,9 +52,7 @@ def store(directory: Path, name: str, result: Result) -> dict[str, Result]:
 def main() -> None:
     keys = [*TABLES, *MODEL_TABLES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--tables", nargs="+", choices=keys, default=[k for k in keys if not what_is_missing(k)]
-    )
+    parser.add_argument("--tables", nargs="+", choices=keys, help="by default all that this machine can run")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument(
         "--dtype", choices=DTYPES, help="for the operators; by default each table has its own"
@@ -67,6 +67,8 @@ def main() -> None:
         "--output", type=Path, metavar="DIRECTORY", help="write all data and the charts there"
     )
     options = parser.parse_args()
+    usual = TABLES if options.rows else keys
+    options.tables = options.tables or [key for key in usual if not what_is_missing(key)]
     for key in options.tables:
         if missing := what_is_missing(key):
             parser.error(f"the {key} table needs {missing}")
@@ -75,8 +77,6 @@ def main() -> None:
 
     times: dict[str, Rows] = {}
     for key in options.tables:
-        if options.rows and key in MODEL_TABLES:
-            continue
         for dtype, result in measure(key, options):
             print(f"\n{result['title']}\n\n{table_of(result)}", flush=True)
             times.setdefault(key, result["rows"])

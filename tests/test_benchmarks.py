@@ -107,7 +107,7 @@ def test_one_command_stores_all_tables_and_draws_the_charts(monkeypatch, tmp_pat
         table = dataclasses.replace(benchmark.TABLES[key], rows=rows, device="cpu", measure=timing.wall_time)
         monkeypatch.setitem(benchmark.TABLES, key, table)
     monkeypatch.setattr(benchmark, "what_is_missing", lambda key: None if key in small else "more")
-    for tables in ([], ["--tables=cpu"]):  # the second run keeps what the first stored
+    for tables in ([], ["--rows=nothing"]):  # the second run keeps what the first stored
         monkeypatch.setattr(sys, "argv", ["run.py", *tables, "--peers", f"--output={tmp_path}"])
         benchmark.main()
 

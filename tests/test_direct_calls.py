@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -71,8 +72,9 @@ def test_a_call_keeps_no_reference(name):
     call(out=results)
     with pytest.raises(TypeError):
         call(out=[y.int() for y in results])
-    results = call()
+    dropped = [weakref.ref(y) for y in call()]
     assert references() == before
+    assert all(reference() is None for reference in dropped)
 
 
 def test_other_threads_run_during_a_call():

@@ -366,6 +366,26 @@ def test_a_compiled_model_notices_patch_and_unpatch():
         assert operators_run_by(compiled) == expected
 
 
+def test_a_compilation_that_is_under_way_does_not_disturb_other_models():
+    torch.compiler.reset()
+    model, copies = small_model("llama", "sdpa"), []
+
+    def backend(graph, _inputs):
+        infini_ops.patch(model)
+        copies.append(copy.deepcopy(model))
+        return graph
+
+    torch.compile(lambda x: x + 2, backend=backend)(torch.ones(2))
+    assert operators_run_by(copies[0]) == expected_counts("llama", "sdpa")
+
+
+def test_a_traced_norm_compiles():
+    torch.compiler.reset()
+    (stock, patched), x = stock_and_patched("llama"), torch.randn(3, small_model("llama").config.hidden_size)
+    traced = torch.compile(torch.fx.symbolic_trace(patched.model.norm), fullgraph=True, backend="eager")
+    assert_same(traced(x), stock.model.norm(x))
+
+
 def test_inductor_with_dynamic_shapes(device):
     torch.compiler.reset()
     stock, patched = stock_and_patched("llama", device=device, num_hidden_layers=1)

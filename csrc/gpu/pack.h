@@ -32,6 +32,10 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
 
   Word words[kWidth / kPerWord];
 
+  static __device__ __forceinline__ bool is_aligned(const T* first) {
+    return reinterpret_cast<uintptr_t>(first) % alignof(Pack) == 0;
+  }
+
   static __device__ __forceinline__ Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
   // Element by element, or zeros. Under a branch, it would wait for its loads before the next pack's start.

@@ -49,10 +49,13 @@ struct OverLanes {
   template <class T, class Combine>
   __device__ __forceinline__ T operator()(T value, Combine combine) const {
     if (lanes >= kShuffleLanes) {
-      if constexpr (kHasLaneMax && std::is_same_v<Combine, Max> && sizeof(T) == 4) return lane_max(value);
+      if constexpr (kHasLaneMax && std::is_same_v<Combine, Max> && sizeof(T) == 4) {
+        value = lane_max(value);
+      } else {
 #pragma unroll
-      for (int distance = 1; distance < kShuffleLanes; distance *= 2)
-        value = combine(value, of_partner(value, distance));
+        for (int distance = 1; distance < kShuffleLanes; distance *= 2)
+          value = combine(value, of_partner(value, distance));
+      }
     } else {
 #pragma unroll 1
       for (unsigned distance = 1; distance < lanes; distance *= 2)

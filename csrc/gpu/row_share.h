@@ -60,14 +60,19 @@ struct Share {
   }
 
   // Packs without a visible element are not read, and come back as zeros.
-  template <int kOperand>
-  __device__ __forceinline__ Packs<Element<kOperand>> load() const {
-    Packs<Element<kOperand>> packs{};
+  template <class T>
+  __device__ __forceinline__ Packs<T> load_from(const T* own, int64_t stride = 1) const {
+    Packs<T> packs{};
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (sees(p)) packs[p] = Pack<Element<kOperand>, kWidth>::load(address<kOperand>(p));
+      if (sees(p)) packs[p] = Pack<T, kWidth>::load(own + p * step * stride);
     }
     return packs;
+  }
+
+  template <int kOperand>
+  __device__ __forceinline__ Packs<Element<kOperand>> load() const {
+    return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
   // Fills the visible packs from a side's row. It is dense if packs are wide, but may be aligned otherwise.
@@ -77,12 +82,9 @@ struct Share {
     using Packed = Pack<Side, kWidth>;
     if (kWidth > 1) stride = 1;
     const Side* const own = side_row + column * stride;
-    Packs<Side> packs{};
-    if (kWidth == 1 || reinterpret_cast<uintptr_t>(own) % alignof(Packed) == 0) {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if (sees(p)) packs[p] = Packed::load(own + p * step * stride);
-      }
+    Packs<Side> packs;
+    if (kWidth == 1 || Packed::is_aligned(own)) {
+      packs = load_from(own, stride);
     } else {
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) packs[p] = Packed::load_unaligned(own + p * step, sees(p));

@@ -15,7 +15,7 @@ from .replacement import Part, Replacement, sample
 def _normalise(x: Tensor, weight: Tensor, eps: float, weight_offset: float, promotes: bool) -> Tensor:
     if promotes and weight.dtype != x.dtype:
         x = x.to(torch.promote_types(x.dtype, weight.dtype))
-    if torch.is_grad_enabled() and x.is_inference():
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling() and x.is_inference():
         x = x.clone()  # autograd cannot save it, and stock saves a copy
     return rms_norm(
         x, weight if weight.dtype == x.dtype else weight.float(), eps, weight_offset=weight_offset
@@ -26,7 +26,8 @@ torch.fx.wrap("_normalise")  # symbolic tracing cannot follow its branches
 
 
 def _forward(module: Any, x: Tensor, eps: float, weight_offset: float = 0.0, promotes: bool = False) -> Any:
-    if torch.compiler.is_compiling():  # which fuses the stock norm with the residual's addition, and not ours
+    # Inductor fuses the stock norm with the residual's addition, and cannot do that with ours.
+    if torch.compiler.is_dynamo_compiling():
         return stock_class(module).forward(module, x)
     return _normalise(x, module.weight, eps, weight_offset, promotes)
 

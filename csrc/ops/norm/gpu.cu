@@ -11,7 +11,7 @@ struct RmsNorm : gpu::RowProgram {
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum>;
-  static constexpr int kBlockLimit = gpu::kRoomyBlock;
+  static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
 
   Norm<A> norm;
@@ -31,27 +31,32 @@ struct RmsNorm : gpu::RowProgram {
   template <class Share>
   struct Tile {
     static constexpr int kWidth = Share::kWidth;
-    // Where rows are few, a thread has one pack, and waiting for the weight afterwards would add to the
-    // time. Where they are many, it is in the cache, and registers are better spent on more threads.
-    static constexpr bool kLoadsWeightsFirst = Share::kPacks == 1;
+    // A weight that is loaded after the reduction adds its latency to the row's. Several packs of a residual
+    // leave no registers for it, and neither would one that is wider than x.
+    static constexpr bool kHasRoomForWeights = !kAdds || Share::kPacks <= 2;
 
     typename Share::template Packs<T> x;
     typename Share::template Packs<Sum> sum;
-    gpu::Pack<A, kWidth> first_weights;
+    typename Share::template Packs<T> weights;
+    bool holds_weights;
 
     Tile() = default;
 
-    __device__ __forceinline__ Tile(const RmsNorm&, const Share& share)
-        : x(share.template load<Params::kX>()) {
+    __device__ __forceinline__ Tile(const RmsNorm& program, const Share& share)
+        : x(share.template load<Params::kX>()), weights{} {
       if constexpr (kAdds) {
         sum = share.template load<Params::kResidual>();
       } else {
         sum = x;
       }
+      const NormWeight& weight = program.weight;
+      const T* const own = static_cast<const T*>(weight.values.data) + share.column;
+      holds_weights = kHasRoomForWeights && weight.values.type == Side::Type::kMain && weight.stride == 1 &&
+                      gpu::Pack<T, kWidth>::is_aligned(own);
+      if (holds_weights) weights = share.load_from(own);
     }
 
-    __device__ __forceinline__ A summarise(const RmsNorm& program, const Share& share) {
-      if (kLoadsWeightsFirst && share.sees(0)) first_weights = weights_of(program, share, 0);
+    __device__ __forceinline__ A summarise(const RmsNorm&, const Share&) {
       A squares = 0;
 #pragma unroll
       for (int p = 0; p < Share::kPacks; ++p) {
@@ -61,24 +66,22 @@ struct RmsNorm : gpu::RowProgram {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) of_pack += A(sum[p][i]) * sum[p][i];
         squares += of_pack;
+        sum[p].stay_packed();
       }
       return squares;
     }
 
-    static __device__ __forceinline__ auto weights_of(const RmsNorm& program, const Share& share, int p) {
-      return load_weights<T, A, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
-                                                                share.column + p * share.step);
-    }
-
     __device__ __forceinline__ void write(const RmsNorm& program, const Share& share, A squares) const {
       const A inverse_rms = program.norm.inverse_rms(squares);
-      share.for_each_visible([&](int p) {
-        const auto weights = kLoadsWeightsFirst ? first_weights : weights_of(program, share, p);
+      const auto write_pack = [&](int p, auto of_pack) {
+        const auto y = [&](int i) { return sum[p][i] * inverse_rms * program.norm.gain(of_pack[i]); };
         if constexpr (kAdds) sum[p].store(share.template address<Params::kSum>(p));
-        share.template store_pack<Params::kY>(p, gpu::each_of<kWidth>([&](int i) {
-                                                return sum[p][i] * inverse_rms *
-                                                       program.norm.gain(weights[i]);
-                                              }));
+        share.template store_pack<Params::kY>(p, gpu::each_of<kWidth>(y));
+      };
+      if (holds_weights) return share.for_each_visible([&](int p) { write_pack(p, weights[p]); });
+      share.for_each_visible([&](int p) {
+        write_pack(p, load_weights<T, A, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
+                                                                         share.column + p * share.step));
       });
     }
   };

@@ -25,7 +25,7 @@ __device__ __forceinline__ gpu::Pack<Held, kWidth> load_weights(const NormWeight
     return weight.values.visit_present<T>([&](const auto* all) {
       using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
       const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
-      if (kSuits || (weight.stride == 1 && reinterpret_cast<uintptr_t>(first) % alignof(Packed) == 0)) {
+      if (kSuits || (weight.stride == 1 && Packed::is_aligned(first))) {
         const Packed pack = Packed::load(first);
         return Result::rounded(gpu::each_of<kWidth>([&](int i) { return pack[i]; }));
       }
