@@ -110,7 +110,10 @@ struct Chunk {
   }
 
   __device__ __forceinline__ void prefetch(const Heads<T, kWidth>& from) const {
-    for_each_pack([&](int h, int half) { gpu::prefetch(from.at(h, channel[half])); });
+    const bool are_adjacent = kPairing == Pairing::kInterleaved && turns;  // then one request fetches both
+    for_each_pack([&](int h, int half) {
+      if (half == 0 || !are_adjacent) gpu::prefetch(from.at(h, channel[half]));
+    });
   }
 
   template <class Body>
