@@ -7,7 +7,27 @@ import infini_ops
 from helpers import additive_mask, assert_accurate, assert_writes_only, strided, wide
 from infini_ops._check import exact
 
-WIDTHS = [35, 36, 37, 71, 73, 136, 160, 163, 168, 1033, 1280, 2056, 16392, 20_001, 32776, 65536, 65545]
+WIDTHS = [
+    35,
+    36,
+    37,
+    71,
+    73,
+    136,
+    160,
+    163,
+    168,
+    1032,
+    1033,
+    1280,
+    2056,
+    8200,
+    16392,
+    20_001,
+    32776,
+    65536,
+    65545,
+]
 LONG = [131_072, 196_608, 196_617, 262_151, 524_288, 524_297]
 
 pytestmark = [

@@ -56,9 +56,14 @@ inline RowShape shape_for_block(RowSizes rows, int packs, PackCounts counts, con
 
 // A multiprocessor with several small blocks loads for one while another reduces; with one large block it
 // waits.
-inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& limits) {
+inline int blocks_in_cluster(int threads, const DeviceLimits& limits) {
   int blocks = 2;
   while (blocks < limits.cluster_blocks && threads > blocks * kBlockThreads) blocks *= 2;
+  return blocks;
+}
+
+inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& limits) {
+  const int blocks = blocks_in_cluster(threads, limits);
   return {Tiling::kCluster, team_for(ceil_div(threads, blocks)), packs, blocks};
 }
 

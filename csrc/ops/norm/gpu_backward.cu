@@ -2,6 +2,7 @@
 // gradient for its own columns in registers.
 #include "gpu/column_sums.h"
 #include "gpu/rows.h"
+#include "ops/norm/gpu_plan.h"
 #include "ops/norm/gpu_weight.h"
 #include "ops/norm/params.h"
 
@@ -9,14 +10,6 @@ namespace infini {
 namespace {
 
 using Params = NormBackwardParams;
-
-// How a team learns the sums over its row, where that has more tiles than its own.
-enum class Pass {
-  kWholeRow,
-  kCluster,  // from the other block of its cluster
-  kFirst,    // it only stores its tile's sums,
-  kSecond,   // and reads those of all tiles in a second launch
-};
 
 template <class T, class Sum>
 struct Backward {
@@ -30,6 +23,7 @@ struct Backward {
   NormWeight weight;
   bool has_grad_sum;
   Pass pass;
+  bool prefetches;                  // each next row
   uint32_t tiles;                   // of a row
   Sums* sums_of_tiles;              // [rows, tiles]
   gpu::PartialSums<A> grad_weight;  // without data if it is not wanted
@@ -50,9 +44,15 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
     return args.template whole_row<int64_t, (kWidth > 1)>(row).template share_from<kWidth, kPacks>(column);
   };
 
-  // It was saved in the forward pass, and has long left the cache.
-  const auto ahead = share_of(group * blockDim.y + threadIdx.y);
-  ahead.for_each_visible([&](int p) { gpu::prefetch(ahead.template address<Params::kSum>(p)); });
+  const auto prefetch = [&](uint32_t row, bool with_grad) {
+    const auto share = share_of(row);
+    share.for_each_visible([&](int p) {
+      gpu::prefetch(share.template address<Params::kSum>(p));
+      if (with_grad) gpu::prefetch(share.template address<Params::kGrad>(p));
+    });
+  };
+
+  prefetch(group * blockDim.y + threadIdx.y, /*with_grad=*/false);  // saved long ago, unlike the gradient
   gpu::await_earlier_kernels();
   // A full access for each pack. Read again for each row, they would cost a twentieth of the time.
   using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;
@@ -67,6 +67,7 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
        first += rows_in_step, ++turn) {
     if (program.pass == Pass::kCluster) gpu::Cluster::arrive();
     const uint32_t row = first + threadIdx.y;
+    if (kWidth > 1 && program.prefetches) prefetch(row + rows_in_step, /*with_grad=*/true);
     const auto share = share_of(row);
     auto grad = share.template load<Params::kGrad>();
     auto x = share.template load<Params::kSum>();
@@ -119,40 +120,30 @@ __global__ void __launch_bounds__(gpu::kRequiredBlock, 1)
   }
 }
 
-// As many groups as run at once, with equal numbers of steps; more only to keep those few enough.
-int64_t groups_for(int64_t steps, int64_t resident) {
-  const int64_t waves = ceil_div(steps, resident * Params::kLongestRun);
-  return ceil_div(steps, ceil_div(steps, waves * resident));
-}
-
 template <class T, class Sum, int kWidth, int kPacks>
 void launch_backward(const Params& params, GpuTarget target) {
   using Program = Backward<T, Sum>;
   using A = Acc<T>;
   using Piece = gpu::Indexer<Params::Rows::kOffsets>;
   const auto& rows = params.rows;
-  const gpu::DeviceLimits limits = gpu::device_limits(target.device);
-
-  const int64_t threads = ceil_div<int64_t>(rows.columns, kWidth * kPacks),
-                tiles = ceil_div<int64_t>(threads, gpu::kRequiredBlock);
-  const int team = gpu::team_for(ceil_div(threads, tiles)),
-            teams = gpu::kBlockThreads % team == 0 ? gpu::kBlockThreads / team : 1;
-  // Registers leave a multiprocessor room for kRequiredBlock threads. Larger clusters would not all fit at
-  // once.
-  const int64_t resident =
-      ceil_div<int64_t>(limits.multiprocessors * (gpu::kRequiredBlock / (team * teams)), tiles);
-  const Pass pass = tiles == 1                                ? Pass::kWholeRow
-                    : tiles == 2 && limits.cluster_blocks > 1 ? Pass::kCluster
-                                                              : Pass::kFirst;
+  const Plan plan =
+      plan_for(ceil_div<int64_t>(rows.columns, kWidth * kPacks), gpu::device_limits(target.device));
+  const Pass pass = plan.pass;
+  const int64_t tiles = plan.tiles;
+  const int team = plan.team, teams = plan.teams;
 
   const auto groups_of = [&](const Piece& piece) {
-    return groups_for(ceil_div<int64_t>(piece.count, teams), resident);
+    return groups_for(ceil_div<int64_t>(piece.count, teams), plan.resident_groups);
   };
   gpu::PartialSums<A> partials{nullptr, 0, rows.columns};
   Piece::for_each_piece(rows.layout, team * tiles,
                         [&](const Piece& piece) { partials.rows += groups_of(piece); });
 
-  Program program{Norm<A>::of(params.options, rows.columns), params.weight, params.has_grad_sum, pass,
+  Program program{Norm<A>::of(params.options, rows.columns),
+                  params.weight,
+                  params.has_grad_sum,
+                  pass,
+                  plan.prefetches,
                   static_cast<uint32_t>(tiles)};
   if (pass == Pass::kFirst) {
     program.sums_of_tiles =
