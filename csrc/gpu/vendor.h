@@ -8,6 +8,7 @@
 //   round_to_bfloat16s(low, high)     to nearest even
 //   round_to_float8s(low, high)       likewise, and saturating
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
+//   kHasFastMath                      whether each of those is one instruction
 //   kHasClusters, Cluster, query_cluster_blocks
 //   can_start_early(code)             whether a kernel may start before the one ahead of it has ended
 //   await_earlier_kernels()           every kernel calls it before it uses global memory

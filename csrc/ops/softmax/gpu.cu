@@ -106,7 +106,7 @@ struct Softmax : gpu::RowProgram {
         softmax.load_biases(values, share);
         if (!logits.is_capped) {
           keep_logits([&](A x, A bias) { return logits.logit(x, bias); });
-        } else if (sizeof(T) == 2 && logits.is_cap_low) {
+        } else if (gpu::kHasFastMath && sizeof(T) == 2 && logits.is_cap_low) {
           keep_logits([&](A x, A bias) { return logits.logit(logits.roughly_capped(x), bias); });
         } else {
           keep_logits([&](A x, A bias) { return logits.logit(logits.capped(x), bias); });
