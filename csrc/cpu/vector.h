@@ -117,5 +117,15 @@ INFINI_INLINE void for_each_vector(int64_t length, Body&& body) {
   }
 }
 
+// The same, with the runs as further arguments. Whole vectors of dense runs get a loop of their own, which
+// pays where the body is hardly longer than the checks of each load and store.
+template <class V, class Body, class... Runs>
+INFINI_INLINE void for_each_vector_of(int64_t length, Body body, Runs... runs) {
+  const int64_t whole = ((runs.stride == 1) && ...) ? length - length % V::size() : 0;
+  for (int64_t start = 0; start < whole; start += V::size()) body(start, V::size(), Runs{runs.first, 1}...);
+  for_each_vector<V>(length - whole,
+                     [&](int64_t start, int64_t count) { body(whole + start, count, runs...); });
+}
+
 }  // namespace CPU_CAPABILITY
 }  // namespace infini::cpu

@@ -20,9 +20,13 @@ void run(const NormParams<kAdds>& params) {
       });
     }
     const V inverse_rms = norm.inverse_rms(cpu::sum_of_squares(sum, row.length));
-    cpu::for_each_vector<V>(row.length, [&](int64_t start, int64_t count) {
-      y.store(start, count,
-              sum.load(start, count) * inverse_rms * cpu::load_gains<T>(norm, params.weight, start, count));
+    params.weight.values.template visit_present<T>([&](const auto* all) {
+      const cpu::Run<std::remove_pointer_t<decltype(all)>, A> weight{all, params.weight.stride};
+      const auto scale = [=](int64_t start, int64_t count, auto to, auto from,
+                             auto by) __attribute__((always_inline)) {
+        to.store(start, count, from.load(start, count) * inverse_rms * norm.gain(by.load(start, count)));
+      };
+      cpu::for_each_vector_of<V>(row.length, scale, y, sum, weight);
     });
   });
 }
