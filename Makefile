@@ -62,7 +62,7 @@ CLANG_FORMAT = $(PY) -c "import clang_format; clang_format.clang_format()"
 
 # Compiles the GPU code for every vendor that can be checked without its hardware. Needs nvcc and hipcc.
 check-vendors: torch build/old-cuda
-	$(PY) build_support/check_vendors.py $(lastword $^)
+	$(PY) build_support/check_vendors.py $(ARGS) $(lastword $^)
 
 # The oldest CUDA headers on PyPI. MetaX's bridge is modelled on 11.6.
 build/old-cuda: | torch

@@ -20,6 +20,7 @@ from toolchain import DEFAULT_ARCHITECTURES, Gpu
 
 NVIDIA_ARCHITECTURES = [DEFAULT_ARCHITECTURES[0], "9.0", DEFAULT_ARCHITECTURES[-1]]
 AMD_ARCHITECTURES = ["gfx90a", "gfx1030"]  # waves of 64 and of 32
+UNOPTIMISED = {"nvcc": ["-Ofc=max", "-Xptxas=-O0"], "hipcc": ["-O0"]}
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Job:
     source: Path
     command: list[str]
 
-    def run(self, scratch: Path) -> bool:
+    def run(self, scratch: Path, optimises: bool) -> bool:
+        extra = [] if optimises else UNOPTIMISED.get(self.command[0], [])
         with tempfile.TemporaryDirectory(dir=scratch) as output:
-            command = [*self.command, "-c", str(self.source), "-o", f"{output}/object"]
+            command = [*self.command, *extra, "-c", str(self.source), "-o", f"{output}/object"]
             # hipcc would hand the work to nvcc wherever there is one.
             environment = os.environ | {"HIP_PLATFORM": "amd"}
             process = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -103,15 +105,16 @@ def metax_jobs(old_cuda: Path, scratch: Path) -> Iterator[Job]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("old_cuda", type=Path, help="where CUDA 11.7's runtime and nvcc wheels are installed")
-    old_cuda = parser.parse_args().old_cuda
+    parser.add_argument("--unoptimised", action="store_true", help="is faster; needs CUDA 12.9")
+    options = parser.parse_args()
     if missing := [compiler for compiler in ("nvcc", "hipcc") if not shutil.which(compiler)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
 
     workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(workers) as pool:
         scratch = Path(directory)
-        jobs = [*rocm_jobs(scratch), *nvidia_jobs(), *metax_jobs(old_cuda, scratch)]
-        passed = list(pool.map(lambda job: job.run(scratch), jobs))
+        jobs = [*rocm_jobs(scratch), *nvidia_jobs(), *metax_jobs(options.old_cuda, scratch)]
+        passed = list(pool.map(lambda job: job.run(scratch, not options.unoptimised), jobs))
     return 0 if all(passed) else 1
 
 
