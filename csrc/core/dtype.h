@@ -40,6 +40,15 @@ void visit_same_or_float(DType dtype, Visit&& visit) {
   dtype == DType::kFloat32 ? visit(TypeTag<float>{}) : visit(TypeTag<T>{});
 }
 
+// Calls visit(TypeTag<T>, TypeTag<SideType>) for a main input and such a side.
+template <class Float16, class BFloat16, class Visit>
+void visit_dtype(DType dtype, DType side_dtype, Visit&& visit) {
+  visit_dtype<Float16, BFloat16>(dtype, [&](auto tag) {
+    visit_same_or_float<typename decltype(tag)::type>(side_dtype,
+                                                      [&](auto side_tag) { visit(tag, side_tag); });
+  });
+}
+
 // A side input whose type is a run-time switch within a kernel: bool, float32 or the main input's.
 struct Side {
   enum class Type : uint8_t { kAbsent, kBool, kFloat32, kMain };

@@ -13,7 +13,7 @@ struct Rows {
   static constexpr int kOperands = kOperandCount;
 
   // The column at which a row's visible part ends. It grows evenly along the rows, like an offset, so the
-  // layout carries it as one. Columns that are not visible are not read, and their output is 0.
+  // layout carries it as one. Columns that are not visible have no effect, and their output is 0.
   static constexpr int kVisibleEnd = kOperands;
   static constexpr int kFirstSide = kOperands + 1, kOffsets = kFirstSide + kSides;
 

@@ -24,9 +24,9 @@ using ThisTarget = CpuTarget<Isa::kAvx2>;
 using ThisTarget = CpuTarget<Isa::kPortable>;
 #endif
 
-template <class Visit>
-void visit_dtype(DType dtype, Visit&& visit) {
-  infini::visit_dtype<c10::Half, c10::BFloat16>(dtype, visit);
+template <class... Arguments>
+void visit_dtype(const Arguments&... arguments) {
+  infini::visit_dtype<c10::Half, c10::BFloat16>(arguments...);
 }
 
 // Only ever written. Whether torch's own type saturates depends on its release.

@@ -5,7 +5,7 @@
 #include "gpu/indexer.h"
 #include "gpu/launch.h"
 #include "gpu/math.h"
-#include "gpu/pack.h"
+#include "gpu/pack_width.h"
 
 namespace infini::gpu {
 

@@ -14,9 +14,9 @@ inline constexpr int kWidestAccess = 16;  // bytes
 template <class T>
 inline constexpr int kFullWidth = kWidestAccess / sizeof(T);
 
-template <class Visit>
-void visit_dtype(DType dtype, Visit&& visit) {
-  infini::visit_dtype<Float16, BFloat16>(dtype, visit);
+template <class... Arguments>
+void visit_dtype(const Arguments&... arguments) {
+  infini::visit_dtype<Float16, BFloat16>(arguments...);
 }
 
 template <int kBytes>
@@ -100,46 +100,6 @@ __device__ __forceinline__ auto each_of(Element element) {
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) values[i] = element(i);
   return values;
-}
-
-// Finds the widest pack, up to kFull elements, that every address and count shown to it allows.
-template <int kFull>
-class PackWidth {
- public:
-  void must_divide(int64_t elements) {
-    while (elements % width_ != 0) width_ /= 2;
-  }
-
-  template <class Element>
-  void must_align(const Element* first) {
-    const auto address = reinterpret_cast<uintptr_t>(first);
-    if (address % kWidestAccess != 0) must_divide(address / sizeof(Element));
-  }
-
-  template <class Main>
-  void must_align(Side side) {
-    side.type == Side::Type::kFloat32 ? must_align(static_cast<const float*>(side.data))
-                                      : must_align(static_cast<const Main*>(side.data));
-  }
-
-  void must_be_dense(int64_t stride) {
-    if (stride != 1) width_ = 1;
-  }
-
-  int value() const { return width_; }
-  bool is_full() const { return width_ == kFull; }
-
- private:
-  int width_ = kFull;
-};
-
-// Calls visit(std::integral_constant<int, value>) for a power of two up to kLargest.
-template <int kLargest, class Visit>
-void visit_power_of_two(int value, Visit&& visit) {
-  if constexpr (kLargest > 1) {
-    if (value < kLargest) return visit_power_of_two<kLargest / 2>(value, visit);
-  }
-  visit(std::integral_constant<int, kLargest>{});
 }
 
 }  // namespace infini::gpu

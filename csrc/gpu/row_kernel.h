@@ -35,6 +35,18 @@ struct RowProgram {
   static constexpr bool kTakesSparePack = false;
 };
 
+// For a program whose summary is one number, which is 0 for no columns.
+template <class Number, class Combine>
+struct ReducingProgram : RowProgram {
+  using Summary = Number;
+
+  __device__ __forceinline__ Number empty() const { return 0; }
+  __device__ __forceinline__ Number merge(Number a, Number b) const { return Combine{}(a, b); }
+  __device__ __forceinline__ Number reduce(Number own, OverLanes over_lanes) const {
+    return over_lanes(own, Combine{});
+  }
+};
+
 // A team of threads keeps one tile of a row in registers.
 enum class Tiling {
   kOne,      // the tile is the whole row

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "core/layout.h"
-#include "gpu/pack.h"
+#include "gpu/pack_width.h"
 #include "gpu/unroll.h"
 
 namespace infini::gpu {

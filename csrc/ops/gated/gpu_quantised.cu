@@ -6,8 +6,9 @@
 namespace infini {
 namespace {
 
+// A row is summarised by the bits of its largest magnitude; as an integer, NaN is the largest of all.
 template <class T>
-struct QuantisedGlu : gpu::RowProgram {
+struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
   using A = float;  // of what is kept; the activation itself has T's arithmetic
   using Params = QuantisedGluParams;
   using Rows = Params::Rows;
@@ -15,15 +16,6 @@ struct QuantisedGlu : gpu::RowProgram {
   static constexpr int kBytesKept = 2 * sizeof(T);
 
   float* scales;
-
-  using Summary = uint32_t;  // the bits of the largest magnitude; as an integer, NaN is the largest of all
-
-  __device__ __forceinline__ Summary empty() const { return 0; }
-  __device__ __forceinline__ Summary merge(Summary a, Summary b) const { return max(a, b); }
-
-  __device__ __forceinline__ Summary reduce(Summary own, gpu::OverLanes over_lanes) const {
-    return over_lanes(own, gpu::Max{});
-  }
 
   __device__ __forceinline__ void finish(Summary& largest, Offsets<Rows::kOffsets> row, bool leads) const {
     if (leads) scales[row[Params::kScale]] = RowScale{same_bits<float>(largest)}.scale();

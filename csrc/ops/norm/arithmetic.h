@@ -16,7 +16,7 @@ struct NormWeight {
   int64_t stride = 0;
 };
 
-// A row becomes x * inverse_rms * gain. A is the type in which the options are kept.
+// A is the type in which the options are kept.
 template <class A>
 struct Norm {
   A eps;
@@ -36,6 +36,11 @@ struct Norm {
   template <class V>
   INFINI_INLINE V inverse_rms(V sum_of_squares) const {
     return Math<V>::rsqrt(sum_of_squares * Math<V>::constant(per_column) + Math<V>::constant(eps));
+  }
+
+  template <class V>
+  INFINI_INLINE V normed(V x, V inverse_rms, V weight) const {
+    return x * inverse_rms * gain(weight);
   }
 };
 

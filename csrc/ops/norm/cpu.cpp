@@ -24,7 +24,7 @@ void run(const NormParams<kAdds>& params) {
       const cpu::Run<std::remove_pointer_t<decltype(all)>, A> weight{all, params.weight.stride};
       const auto scale = [=](int64_t start, int64_t count, auto to, auto from,
                              auto by) __attribute__((always_inline)) {
-        to.store(start, count, from.load(start, count) * inverse_rms * norm.gain(by.load(start, count)));
+        to.store(start, count, norm.normed(from.load(start, count), inverse_rms, by.load(start, count)));
       };
       cpu::for_each_vector_of<V>(row.length, scale, y, sum, weight);
     });
@@ -43,7 +43,7 @@ void backward_of_row(const NormBackwardParams& params, int64_t index, cpu::Run<A
              sum = cpu::operand<Sum, A>(row, params.kSum);
   const auto norm = Norm<A>::of(params.options, row.length);
   const auto gains = [&](int64_t start, int64_t count) {
-    return cpu::load_gains<T>(norm, params.weight, start, count);
+    return norm.gain(cpu::load_weights<T>(params.weight, start, count));
   };
 
   const double products = cpu::sum_vectors<V>(row.length, [&](int64_t start, int64_t count) {
@@ -102,11 +102,9 @@ void run(const NormBackwardParams& params) {
 
 template <bool kSumMayDiffer, class Params>
 void run_in_dtypes(const Params& params) {
-  cpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+  cpu::visit_dtype(params.rows.dtype, params.sum_dtype, [&](auto tag, auto sum_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.sum_dtype, [&](auto sum_tag) {
-      run<T, std::conditional_t<kSumMayDiffer, typename decltype(sum_tag)::type, T>>(params);
-    });
+    run<T, std::conditional_t<kSumMayDiffer, typename decltype(sum_tag)::type, T>>(params);
   });
 }
 

@@ -8,11 +8,10 @@ namespace infini::cpu {
 inline namespace CPU_CAPABILITY {
 
 template <class T>
-INFINI_INLINE Vector<T> load_gains(const Norm<Acc<T>>& norm, const NormWeight& weight, int64_t start,
-                                   int64_t count) {
-  return norm.gain(weight.values.visit_present<T>([&](const auto* all) {
+INFINI_INLINE Vector<T> load_weights(const NormWeight& weight, int64_t start, int64_t count) {
+  return weight.values.visit_present<T>([&](const auto* all) {
     return Run<std::remove_pointer_t<decltype(all)>, Acc<T>>{all, weight.stride}.load(start, count);
-  }));
+  });
 }
 
 template <class T, class A>

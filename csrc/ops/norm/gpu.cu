@@ -5,8 +5,9 @@
 namespace infini {
 namespace {
 
+// A row is summarised by its sum of squares.
 template <class T, class Sum, bool kAdds>
-struct RmsNorm : gpu::RowProgram {
+struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using A = Acc<T>;
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
@@ -17,15 +18,6 @@ struct RmsNorm : gpu::RowProgram {
 
   Norm<A> norm;
   NormWeight weight;
-
-  using Summary = A;  // the sum of squares
-
-  __device__ __forceinline__ A empty() const { return 0; }
-  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
-
-  __device__ __forceinline__ A reduce(A own, gpu::OverLanes over_lanes) const {
-    return over_lanes(own, gpu::Add{});
-  }
 
   __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
 
@@ -75,7 +67,7 @@ struct RmsNorm : gpu::RowProgram {
     __device__ __forceinline__ void write(const RmsNorm& program, const Share& share, A squares) const {
       const A inverse_rms = program.norm.inverse_rms(squares);
       const auto write_pack = [&](int p, auto of_pack) {
-        const auto y = [&](int i) { return sum[p][i] * inverse_rms * program.norm.gain(of_pack[i]); };
+        const auto y = [&](int i) { return program.norm.normed(A(sum[p][i]), inverse_rms, of_pack[i]); };
         if constexpr (kAdds) sum[p].store(share.template address<Params::kSum>(p));
         share.template store_pack<Params::kY>(p, gpu::each_of<kWidth>(y));
       };
@@ -92,14 +84,12 @@ struct RmsNorm : gpu::RowProgram {
 
 template <bool kAdds>
 void run_kernel(const NormParams<kAdds>& params, GpuTarget target) {
-  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+  gpu::visit_dtype(params.rows.dtype, params.sum_dtype, [&](auto tag, auto sum_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.sum_dtype, [&](auto sum_tag) {
-      using Sum = std::conditional_t<kAdds, typename decltype(sum_tag)::type, T>;
-      const RmsNorm<T, Sum, kAdds> program{
-          {}, Norm<Acc<T>>::of(params.options, params.rows.columns), params.weight};
-      gpu::run_rows(program, params.rows, target);
-    });
+    using Sum = std::conditional_t<kAdds, typename decltype(sum_tag)::type, T>;
+    const RmsNorm<T, Sum, kAdds> program{
+        {}, Norm<Acc<T>>::of(params.options, params.rows.columns), params.weight};
+    gpu::run_rows(program, params.rows, target);
   });
 }
 

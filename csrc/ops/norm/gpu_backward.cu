@@ -190,11 +190,9 @@ void backward(const Params& params, GpuTarget target) {
 }  // namespace
 
 void run_kernel(const NormBackwardParams& params, GpuTarget target) {
-  gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
+  gpu::visit_dtype(params.rows.dtype, params.sum_dtype, [&](auto tag, auto sum_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.sum_dtype, [&](auto sum_tag) {
-      backward<T, typename decltype(sum_tag)::type>(params, target);
-    });
+    backward<T, typename decltype(sum_tag)::type>(params, target);
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/math.h"
-#include "gpu/pack.h"
+#include "gpu/pack_width.h"
 #include "ops/norm/arithmetic.h"
 
 namespace infini {

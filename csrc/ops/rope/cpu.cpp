@@ -31,10 +31,9 @@ void rope(const RopeParams& params) {
 
 template <Isa isa>
 void run_kernel(const RopeParams& params, CpuTarget<isa>) {
-  cpu::visit_dtype(params.dtype, [&](auto tag) {
+  cpu::visit_dtype(params.dtype, params.table_dtype, [&](auto tag, auto table_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.table_dtype,
-                           [&](auto table_tag) { rope<T, typename decltype(table_tag)::type>(params); });
+    rope<T, typename decltype(table_tag)::type>(params);
   });
 }
 

@@ -92,13 +92,11 @@ void rope(const RopeParams& params, GpuTarget target) {
 }  // namespace
 
 void run_kernel(const RopeParams& params, GpuTarget target) {
-  gpu::visit_dtype(params.dtype, [&](auto tag) {
+  gpu::visit_dtype(params.dtype, params.table_dtype, [&](auto tag, auto table_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.table_dtype, [&](auto table_tag) {
-      using Table = typename decltype(table_tag)::type;
-      params.pairing == Pairing::kHalves ? rope<T, Table, Pairing::kHalves>(params, target)
-                                         : rope<T, Table, Pairing::kInterleaved>(params, target);
-    });
+    using Table = typename decltype(table_tag)::type;
+    params.pairing == Pairing::kHalves ? rope<T, Table, Pairing::kHalves>(params, target)
+                                       : rope<T, Table, Pairing::kInterleaved>(params, target);
   });
 }
 

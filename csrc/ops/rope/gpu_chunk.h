@@ -2,7 +2,7 @@
 // share its sin and cos.
 #pragma once
 
-#include "gpu/pack.h"
+#include "gpu/pack_width.h"
 #include "ops/rope/params.h"
 
 namespace infini {

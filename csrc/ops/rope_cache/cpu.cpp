@@ -16,7 +16,7 @@ struct NormedHead {
   cpu::Vector<T> inverse_rms;
 
   INFINI_INLINE cpu::Vector<T> load(int64_t start, int64_t count) const {
-    return head.load(start, count) * inverse_rms * cpu::load_gains<T>(norm, weight, start, count);
+    return norm.normed(head.load(start, count), inverse_rms, cpu::load_weights<T>(weight, start, count));
   }
 };
 
@@ -74,13 +74,11 @@ template <Isa isa>
 void run_kernel(const RopeCacheParams& params, CpuTarget<isa>) {
   int64_t elements = 0;
   for (const Projection& part : params.parts) elements += part.count * part.channels;
-  cpu::visit_dtype(params.dtype, [&](auto tag) {
+  cpu::visit_dtype(params.dtype, params.table_dtype, [&](auto tag, auto table_tag) {
     using T = typename decltype(tag)::type;
-    visit_same_or_float<T>(params.table_dtype, [&](auto table_tag) {
-      cpu::parallel_stretches(1, params.tokens, elements, [&](int64_t, int64_t first, int64_t count) {
-        for (int64_t token = first; token < first + count; ++token)
-          process_token<T, typename decltype(table_tag)::type>(params, token);
-      });
+    cpu::parallel_stretches(1, params.tokens, elements, [&](int64_t, int64_t first, int64_t count) {
+      for (int64_t token = first; token < first + count; ++token)
+        process_token<T, typename decltype(table_tag)::type>(params, token);
     });
   });
 }

@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
       for (int h = 0; h < kGroupHeads; ++h) {
         const A inverse_rms = args.norm.inverse_rms(squares[h]);
         const auto normed = [&](int half, int i) {
-          return chunk.packs[h][half][i] * inverse_rms * args.norm.gain(weights[half][i]);
+          return args.norm.normed(chunk.packs[h][half][i], inverse_rms, weights[half][i]);
         };
         chunk.turns ? chunk.turn(h, turn, normed) : chunk.set(h, normed);
       }

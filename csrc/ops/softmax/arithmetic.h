@@ -104,10 +104,10 @@ INFINI_INLINE A sink_share(A sink_weight, A sum_of_columns) {
   return sum_of_columns == 0 ? 0 : 1 / (1 + sum_of_columns / sink_weight);
 }
 
-// Backward knows a removed column by its output of 0, and so never reads the mask.
-template <class V>
+// Backward knows a column that an option removed by its output of 0, and so never reads the mask.
+template <bool kHasOptions, class V>
 INFINI_INLINE V unless_removed(V y, V value) {
-  return Math<V>::zero_where_zero(y, value);
+  return kHasOptions ? Math<V>::zero_where_zero(y, value) : value;
 }
 
 }  // namespace infini

@@ -85,13 +85,10 @@ void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const 
   using V = cpu::Vector<T>;
   const cpu::Run<T> grad_x = cpu::operand<T>(row, 0), grad = cpu::operand<T>(row, 1),
                     y = cpu::operand<T>(row, 2);
-  const auto counted = [](V weights, V values) {
-    return kHasOptions ? unless_removed(weights, values) : values;
-  };
 
   const double mean = cpu::sum_vectors<V>(row.length, [&](int64_t start, int64_t count) {
     const V weights = y.load(start, count);
-    return counted(weights, weights * grad.load(start, count));
+    return unless_removed<kHasOptions>(weights, weights * grad.load(start, count));
   });
   if constexpr (kHasOptions) static_cast<Acc<T>*>(params.means)[row.offsets[params.kMean]] = mean;
 
@@ -102,7 +99,8 @@ void run_row(const SoftmaxBackwardParams<kHasOptions, kIsCapped>& params, const 
       slope = scale * logits.cap_derivative(cpu::operand<T>(row, 3).load(start, count));
     const V weights = y.load(start, count);
     grad_x.store(start, count,
-                 counted(weights, softmax_gradient(grad.load(start, count), weights, means, slope)));
+                 unless_removed<kHasOptions>(
+                     weights, softmax_gradient(grad.load(start, count), weights, means, slope)));
   });
 }
 

@@ -5,8 +5,9 @@
 namespace infini {
 namespace {
 
+// A row is summarised by its sum of y * grad.
 template <class T, bool kHasOptions, bool kIsCapped>
-struct SoftmaxBackward : gpu::RowProgram {
+struct SoftmaxBackward : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using A = Acc<T>;
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
   using Rows = typename Params::Rows;
@@ -19,23 +20,10 @@ struct SoftmaxBackward : gpu::RowProgram {
   Logits<A> logits;
   A* means;
 
-  using Summary = A;  // the sum of y * grad
-
-  __device__ __forceinline__ A empty() const { return 0; }
-  __device__ __forceinline__ A merge(A a, A b) const { return a + b; }
-
-  __device__ __forceinline__ A reduce(A own, gpu::OverLanes over_lanes) const {
-    return over_lanes(own, gpu::Add{});
-  }
-
   __device__ __forceinline__ void finish(A& mean, Offsets<Rows::kOffsets> row, bool leads) const {
     if constexpr (kHasOptions) {
       if (leads) means[row[Params::kMean]] = mean;
     }
-  }
-
-  static __device__ __forceinline__ A counted(A y, A value) {
-    return kHasOptions ? unless_removed(y, value) : value;
   }
 
   template <class Share>
@@ -52,8 +40,8 @@ struct SoftmaxBackward : gpu::RowProgram {
     __device__ __forceinline__ A summarise(const SoftmaxBackward&, const Share& share) const {
       A sum = 0;
       share.for_each_visible([&](int p) {
-        const auto products =
-            share.gather(p, 0, [&](int i) { return counted(y[p][i], y[p][i] * grad[p][i]); });
+        const auto products = share.gather(
+            p, 0, [&](int i) { return unless_removed<kHasOptions>(y[p][i], y[p][i] * grad[p][i]); });
         A of_pack = 0;
 #pragma unroll
         for (int i = 0; i < Share::kWidth; ++i) of_pack += products[i];
@@ -66,7 +54,7 @@ struct SoftmaxBackward : gpu::RowProgram {
       share.store([&](int p, int i) {
         A scale = backward.scale;
         if constexpr (kIsCapped) scale *= backward.logits.cap_derivative(x[p][i]);
-        return counted(y[p][i], softmax_gradient(grad[p][i], y[p][i], mean, scale));
+        return unless_removed<kHasOptions>(y[p][i], softmax_gradient(grad[p][i], y[p][i], mean, scale));
       });
     }
   };
