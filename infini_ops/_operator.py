@@ -31,7 +31,6 @@ def on_meta(value: Any) -> Any:
 
 class Operator:
     def __init__(self, name: str) -> None:
-        self.name = name
         self.functional = getattr(ops, name).default
         self.into: Any = getattr(ops, f"{name}_out").default if hasattr(ops, f"{name}_out") else None
         self.check = getattr(ops, f"_check_{name}").default

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ._cache_tracing import register_cache_tracing
-from ._errors import require_numbers
+from ._errors import require_numbers, value_error
 from ._operator import entry
 from ._rope import RoPEAlgo
 
@@ -52,6 +52,9 @@ def rope_and_cache_(
             other cache takes a scale. `v_scale` does the same for `v`.
     """
     require_numbers("rope_and_cache_", "eps weight_offset", eps, weight_offset)
+    for name, scale in ("k_scale", k_scale), ("v_scale", v_scale):
+        if isinstance(scale, (int, float)):
+            raise value_error("rope_and_cache_", f"{name} must be a 0-d tensor, got {type(scale).__name__}")
     norm, scales = (q_weight, k_weight, eps, weight_offset), (k_scale, v_scale)
     _rope_and_cache(
         q, k, v, pos_ids, sin_table, cos_table, k_cache, v_cache, slots, algo, rotary_dim, *norm, *scales

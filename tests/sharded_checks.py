@@ -15,9 +15,9 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import infini_ops
-from helpers import OPERATORS, additive_mask, assert_accurate, example, tables, wide
+from helpers import OPERATORS, additive_mask, assert_accurate, bits, example, tables, wide
 from infini_ops._check import exact
-from serving_calls import CacheCall, bits
+from serving_calls import CacheCall
 from transformer import Transformer, batches
 
 # How many leading dimensions may stay sharded.

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import pytest
 import torch
@@ -221,6 +222,16 @@ def test_small_and_large_caps(softcap, size, dtype, device):
     check(
         masked_softmax, (wide((50, 300), torch.float64, device) * size).to(dtype), scale=0.37, softcap=softcap
     )
+
+
+@pytest.mark.parametrize("softcap", [1e-300, 1e-40, 1e30, torch.finfo(torch.float32).max, sys.float_info.max])
+def test_caps_at_the_ends_of_the_range(softcap, dtype, device):
+    x, mask = wide((5, 300), dtype, device), additive_mask(300, dtype, device)
+    x[:, ::7] = 0
+    for bias in None, mask:
+        check(masked_softmax, x, bias, scale=0.37, softcap=softcap)
+    by_formula = torch.vmap(lambda row: masked_softmax(row[None], None, softcap=softcap)[0])(x)
+    assert_accurate(by_formula, exact.masked_softmax(x, None, softcap=softcap))
 
 
 @pytest.mark.parametrize("sink", [-math.inf, -20.0, -3.0, 4.0])

@@ -1,5 +1,8 @@
 #include "binding/checks.h"
 
+#include <ATen/EmptyTensor.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+
 #include <cmath>
 #include <optional>
 
@@ -46,6 +49,14 @@ std::string dtype_name(const at::Tensor& tensor) {
   return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
 }
 
+Arguments Checks::name_outs(at::TensorList outs, std::initializer_list<const char*> names) const {
+  if (!outs.empty() && outs.size() != names.size())
+    fail(op, Status::kBadParam, "outs must be none or ", names.size(), " tensors, got ", outs.size());
+  Arguments named;
+  for (const at::Tensor& out : outs) named.push_back({names.begin()[named.size()], out});
+  return named;
+}
+
 void Checks::finite(const char* name, double value) const {
   if (!std::isfinite(value)) fail(op, Status::kBadParam, name, " must be finite, got ", value);
 }
@@ -54,13 +65,27 @@ void Checks::positive(const char* name, double value) const {
   if (!(value > 0)) fail(op, Status::kBadParam, name, " must be positive, got ", value);
 }
 
+void Checks::ordinary(const char* name, const at::Tensor& tensor) const {
+  if (!tensor.defined()) fail(op, Status::kBadParam, name, " must be a tensor, got None");
+  if (tensor.is_nested()) fail(op, Status::kBadParam, name, " must be a strided tensor, got a nested one");
+  if (tensor.layout() != c10::kStrided)
+    fail(op, Status::kBadParam, name, " must be a strided tensor, got layout ", tensor.layout());
+
+  // FSDP and offloading free a tensor's memory and leave its shape. A wrapper is checked once it is
+  // unwrapped.
+  if (at::isTensorSubclassLike(tensor) || !tensor.has_storage()) return;
+  const size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                                         tensor.storage_offset());
+  if (needed > tensor.storage().nbytes()) {
+    fail(op, Status::kBadParam, name, " must have the ", needed, " bytes of storage that it spans, got ",
+         tensor.storage().nbytes(), ". Was its memory freed?");
+  }
+}
+
 void Checks::same_device(const Arguments& arguments) const {
   const Argument& first = arguments.front();
   for (const auto& [name, tensor] : arguments) {
-    if (!tensor.defined()) fail(op, Status::kBadParam, name, " must be a tensor, got None");
-    if (tensor.layout() != c10::kStrided) {
-      fail(op, Status::kBadParam, name, " must be a strided tensor, got layout ", tensor.layout());
-    }
+    ordinary(name, tensor);
     if (tensor.device() != first.tensor.device()) {
       fail(op, Status::kBadParam, name, " must be on the device of ", first.name, ", ", first.tensor.device(),
            ", got ", tensor.device());

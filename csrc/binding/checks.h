@@ -20,15 +20,6 @@ inline Arguments joined(Arguments first, const Arguments& second) {
   return first;
 }
 
-// Pairs the outputs that a call was given, all or none, with their names.
-inline Arguments name_outs(at::TensorList outs, std::initializer_list<const char*> names) {
-  TORCH_CHECK(outs.empty() || outs.size() == names.size(), "expected ", names.size(), " outputs, got ",
-              outs.size());
-  Arguments named;
-  for (const at::Tensor& out : outs) named.push_back({names.begin()[named.size()], out});
-  return named;
-}
-
 // Where the answer depends on a size that is unknown while tracing, it is yes, and the graph asserts it.
 inline bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
 
@@ -41,10 +32,15 @@ std::string dtype_name(const at::Tensor& tensor);
 struct Checks {
   const char* op;
 
+  // Pairs the outputs that a call was given, all or none, with their names.
+  Arguments name_outs(at::TensorList outs, std::initializer_list<const char*> names) const;
+
   void finite(const char* name, double value) const;
   void positive(const char* name, double value) const;
 
-  // Also that all are ordinary strided tensors.
+  // Strided, not nested, and with all of its memory.
+  void ordinary(const char* name, const at::Tensor& tensor) const;
+  // Also that all are ordinary.
   void same_device(const Arguments& arguments) const;
 
   // The first must be floating, and the others like it.

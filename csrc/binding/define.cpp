@@ -1,11 +1,16 @@
 #include "binding/define.h"
 
-#include "binding/errors.h"
+#include "binding/checks.h"
 
 namespace infini {
 namespace {
 
 using c10::DispatchKey;
+
+const char* unqualified_name(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  return name.c_str() + name.rfind(':') + 1;
+}
 
 // Calls visit(schema's argument, value) for each tensor that a boxed call has on its stack.
 template <class Visit>
@@ -55,14 +60,22 @@ void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torc
 void resolve_negations(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   for_each_tensor(op, *stack, [&](const c10::Argument& argument, c10::IValue& value) {
     if (argument.alias_info() && value.toTensor().is_neg()) {
-      const std::string& qualified_name = op.schema().name();
-      fail(qualified_name.c_str() + qualified_name.rfind(':') + 1, Status::kBadParam, argument.name(),
+      fail(unqualified_name(op), Status::kBadParam, argument.name(),
            " must be an ordinary tensor, got a negated view");
     }
     value = value.toTensor().resolve_neg();
   });
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::Negative),
                      stack);
+}
+
+// Nested tensors never reach an operator's own checks.
+void refuse_nested(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const Checks check{unqualified_name(op)};
+  for_each_tensor(op, *stack, [&](const c10::Argument& argument, const c10::IValue& value) {
+    check.ordinary(argument.name().c_str(), value.toTensor());
+  });
+  fail(check.op, Status::kBadParam, "no argument may be a nested tensor");
 }
 
 }  // namespace
@@ -75,6 +88,8 @@ void define(torch::Library& library, const std::string& name, const std::string&
             torch::CppFunction kernel) {
   library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
   implement(library, name, key, std::move(kernel));
+  implement(library, name, DispatchKey::CompositeImplicitAutogradNestedTensor,
+            torch::CppFunction::makeFromBoxedFunction<refuse_nested>());
 }
 
 void refuse_gradients(torch::Library& library, const std::string& name) {

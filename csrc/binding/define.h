@@ -30,6 +30,11 @@ const Tensor* tensor_in(const Other&) {
   return nullptr;
 }
 
+template <class Argument>
+bool is_missing(const Argument& argument) {
+  return std::is_same_v<Argument, Tensor> && !tensor_in(argument);
+}
+
 inline bool needs_gradient(const Tensor* tensor) {
   return tensor && tensor->requires_grad() && at::GradMode::is_enabled();
 }
@@ -50,6 +55,17 @@ Result as_result(at::TensorList tensors) {
   std::copy_n(tensors.begin(), first.size(), first.begin());
   return std::make_from_tuple<Result>(std::move(first));
 }
+
+// For a family whose operators share one struct for their arguments, which Op::describe fills in. The family
+// overloads check_call, run_call and formula_of on that struct.
+template <class Op, class Result, class... Args>
+struct Described : Signature<Result, Args...> {
+  static OutputSpecs check(at::TensorList outs, Args... args) {
+    return check_call(outs, Op::describe(args...));
+  }
+  static void run(at::TensorList outs, Args... args) { run_call(outs, Op::describe(args...)); }
+  static Result formula(Args... args) { return as_result<Result>(formula_of(Op::describe(args...))); }
+};
 
 template <class Op, class Call = typename Op::Call>
 struct Kernels;
@@ -83,6 +99,8 @@ struct Kernels<Op, Result(Args...)> {
   }
 
   static Result autograd(c10::DispatchKeySet keys, Args... args) {
+    // Autograd would trip over it before the checks could name it.
+    if ((is_missing(args) || ...)) Op::check({}, args...);
     // A C++ autograd::Function has no forward mode.
     if ((has_tangent(tensor_in(args)) || ...)) return formula(args...);
     if ((needs_gradient(tensor_in(args)) || ...)) {

@@ -23,6 +23,7 @@ namespace infini {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 using TensorPair = std::tuple<Tensor, Tensor>;
+using Results = c10::SmallVector<Tensor, 3>;
 
 struct OutputSpec {
   c10::SymDimVector sizes;
@@ -35,8 +36,6 @@ using OutputSpecs = c10::SmallVector<OutputSpec, 2>;
 
 template <class Result, class... Args>
 struct Signature {
-  using Check = OutputSpecs(at::TensorList outs, Args...);
-  using Run = void(at::TensorList outs, Args...);
   using Call = Result(Args...);
 
   static constexpr std::nullptr_t record = nullptr, autocast = nullptr;
@@ -55,19 +54,6 @@ const auto& handle() {
 template <class Op, class... Args>
 auto call(const Args&... args) {
   return handle<Op>().call(args...);
-}
-
-// For autocast: two floating tensors in the dtype that holds both. Others are left for `check` to refuse.
-inline TensorPair promoted(const Tensor& a, const Tensor& b) {
-  if (!a.is_floating_point() || !b.is_floating_point()) return {a, b};
-  const auto dtype = c10::promoteTypes(a.scalar_type(), b.scalar_type());
-  return {a.to(dtype), b.to(dtype)};
-}
-
-// For autocast: a side input in the dtype of `x` or in float32, if widening it does that.
-inline Tensor usable_beside(const Tensor& side, const Tensor& x) {
-  return side.dtype() != x.dtype() && at::isReducedFloatingType(side.scalar_type()) ? side.to(at::kFloat)
-                                                                                    : side;
 }
 
 }  // namespace infini

@@ -14,6 +14,7 @@ import infini_ops
 
 from . import exact
 from .serving import RoPEAndCache
+from .workloads import random_tensor
 
 Comparisons = Iterator[tuple[exact.Exact, Tensor]]
 Random = Callable[..., Tensor]
@@ -27,10 +28,7 @@ class Variant:
 
     def error(self, dtype: torch.dtype, device: torch.device) -> float:
         """The worst, as a share of what is allowed."""
-
-        def random(*shape: int) -> Tensor:
-            return torch.empty(shape, dtype=dtype, device=device).normal_(std=3)
-
+        random = functools.partial(random_tensor, dtype=dtype, device=device)
         return max(
             float(expected.error_of(actual.detach()).max()) for expected, actual in self.compare(random)
         )

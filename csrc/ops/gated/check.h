@@ -18,7 +18,7 @@ inline Halves halves_of(const Tensor& gate_up) {
 
 inline OutputSpec check_separate(const Checks& check, at::TensorList outs, const Tensor& up,
                                  const Tensor& gate) {
-  const Arguments inputs{{"up", up}, {"gate", gate}}, named_outs = name_outs(outs, {"out"});
+  const Arguments inputs{{"up", up}, {"gate", gate}}, named_outs = check.name_outs(outs, {"out"});
   check.alike(joined(inputs, named_outs));
   for (const Argument& out : named_outs) check.writable(out, inputs);
   return up;
@@ -39,7 +39,7 @@ inline OutputSpec check_halves(const Checks& check, const Tensor& gate_up, const
 }
 
 inline OutputSpec check_packed(const Checks& check, at::TensorList outs, const Tensor& gate_up) {
-  const Arguments named_outs = name_outs(outs, {"out"});
+  const Arguments named_outs = check.name_outs(outs, {"out"});
   const OutputSpec half = check_halves(check, gate_up, named_outs);
   for (const Argument& out : named_outs) {
     const auto [gate, up] = halves_of(gate_up);

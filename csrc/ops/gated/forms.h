@@ -8,6 +8,7 @@
 
 #include <ATen/ops/cat.h>
 
+#include "binding/autocast.h"
 #include "binding/autograd.h"
 #include "binding/formula.h"
 #include "binding/map.h"

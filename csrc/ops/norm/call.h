@@ -7,8 +7,6 @@
 
 namespace infini {
 
-using NormResults = c10::SmallVector<Tensor, 3>;
-
 // Gives the normed rows, and with a residual also the sum.
 struct NormCall {
   const char* op;
@@ -35,19 +33,19 @@ void check_norm_options(const Checks& check, NormOptions options);
 void check_weight_shape(const Checks& check, const Argument& weight, const Argument& x);
 NormWeight describe_weight(const Tensor& weight, const Tensor& x);
 
-OutputSpecs check_norm(at::TensorList outs, const NormCall& call);
-OutputSpecs check_norm(at::TensorList outs, const NormBackwardCall& call);
+OutputSpecs check_call(at::TensorList outs, const NormCall& call);
+OutputSpecs check_call(at::TensorList outs, const NormBackwardCall& call);
 
-void run_norm(at::TensorList outs, const NormCall& call);
-void run_norm(at::TensorList outs, const NormBackwardCall& call);
+void run_call(at::TensorList outs, const NormCall& call);
+void run_call(at::TensorList outs, const NormBackwardCall& call);
 
-NormResults norm_formula(const NormCall& call);
-NormResults norm_formula(const NormBackwardCall& call);
+Results formula_of(const NormCall& call);
+Results formula_of(const NormBackwardCall& call);
 
 // These go through the dispatcher, to the operator that fits the call.
-NormResults dispatch_norm(const NormCall& call);
-NormResults dispatch_norm(const NormBackwardCall& call);
+Results dispatch_norm(const NormCall& call);
+Results dispatch_norm(const NormBackwardCall& call);
 
-NormResults record_norm(const NormCall& call);
+Results record_norm(const NormCall& call);
 
 }  // namespace infini

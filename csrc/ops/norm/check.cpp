@@ -26,12 +26,13 @@ void check_weight_shape(const Checks& check, const Argument& weight, const Argum
        ", [", x.tensor.sym_size(-1), "], got ", weight.tensor.sym_sizes());
 }
 
-OutputSpecs check_norm(at::TensorList outs, const NormCall& call) {
+OutputSpecs check_call(at::TensorList outs, const NormCall& call) {
   const Checks check{call.op};
   const Argument weight{"weight", call.weight};
   Arguments inputs{{"x", call.x}};
   if (call.residual) inputs.push_back({"residual", *call.residual});
-  const Arguments named_outs = call.residual ? name_outs(outs, {"out", "sum_out"}) : name_outs(outs, {"out"});
+  const Arguments named_outs =
+      call.residual ? check.name_outs(outs, {"out", "sum_out"}) : check.name_outs(outs, {"out"});
   const Arguments rows = joined(inputs, named_outs);
 
   check_norm_options(check, call.options);
@@ -54,7 +55,7 @@ OutputSpecs check_norm(at::TensorList outs, const NormCall& call) {
   return {call.x};
 }
 
-OutputSpecs check_norm(at::TensorList, const NormBackwardCall& call) {
+OutputSpecs check_call(at::TensorList, const NormBackwardCall& call) {
   const Checks check{call.op};
   const Argument grad{"grad", call.grad}, sum{"sum", call.sum}, weight{"weight", call.weight};
   Arguments rows{grad, sum};

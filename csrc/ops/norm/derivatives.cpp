@@ -18,14 +18,14 @@ Tensor widened_for(const Tensor& main, const Tensor& tensor) {
 
 }  // namespace
 
-NormResults norm_formula(const NormCall& call) {
+Results formula_of(const NormCall& call) {
   const Norm<double> norm = of_means(call.options);
   const Tensor sum = call.residual ? rounded(widened(call.x) + *call.residual, *call.residual) : call.x;
-  const Tensor x = widened_for(call.x, sum), gain = norm.gain(widened_for(call.x, call.weight));
-  return {rounded(x * norm.inverse_rms(row_means(x * x)) * gain, call.x), sum};
+  const Tensor x = widened_for(call.x, sum), weight = widened_for(call.x, call.weight);
+  return {rounded(norm.normed(x, norm.inverse_rms(row_means(x * x)), weight), call.x), sum};
 }
 
-NormResults norm_formula(const NormBackwardCall& call) {
+Results formula_of(const NormBackwardCall& call) {
   const Norm<double> norm = of_means(call.options);
   const Tensor grad = widened(call.grad), x = widened_for(grad, call.sum),
                gain = norm.gain(widened_for(grad, call.weight));
@@ -33,7 +33,7 @@ NormResults norm_formula(const NormBackwardCall& call) {
   Tensor grad_x = slope.of_x(grad, x, gain);
   if (call.grad_sum) grad_x = grad_x + *call.grad_sum;
 
-  NormResults results{rounded(grad_x, call.grad)};
+  Results results{rounded(grad_x, call.grad)};
   if (call.keeps_residual_apart) results.push_back(rounded(grad_x, call.sum));
   results.push_back(call.weight_learns
                         ? rounded(slope.of_weight(grad, x).sum_to_size_symint(gain.sym_sizes()), call.weight)
@@ -45,7 +45,7 @@ struct NormNode : Node<NormNode> {
   // Autograd does not look inside `call`, so its tensors come on their own too.
   static Gradients forward(AutogradContext* context, const Tensor& x, const OptionalTensor& residual,
                            const Tensor& weight, const NormCall* call) {
-    const NormResults results = dispatch_norm(*call);
+    const Results results = dispatch_norm(*call);
     context->save_for_backward({residual ? results[1] : x, weight});
     save_options(context, call->options.eps, call->options.weight_offset, weight.requires_grad());
     context->set_materialize_grads(false);
@@ -62,19 +62,19 @@ struct NormNode : Node<NormNode> {
     const auto saved = context->get_saved_variables();
     const auto [eps, weight_offset, weight_learns] = saved_options<double, double, bool>(context);
     const bool apart = saved[0].dtype() != grads[0].dtype();
-    const NormResults results = dispatch_norm({nullptr,
-                                               apart,
-                                               grads[0],
-                                               saved[0],
-                                               saved[1],
-                                               if_defined(grad_sum),
-                                               {eps, weight_offset},
-                                               weight_learns});
+    const Results results = dispatch_norm({nullptr,
+                                           apart,
+                                           grads[0],
+                                           saved[0],
+                                           saved[1],
+                                           if_defined(grad_sum),
+                                           {eps, weight_offset},
+                                           weight_learns});
     return {results[0], adds ? results[apart] : Tensor(), weight_learns ? results.back() : Tensor(), {}};
   }
 };
 
-NormResults record_norm(const NormCall& call) {
+Results record_norm(const NormCall& call) {
   const Gradients results =
       NormNode::apply(call.x, call.residual ? *call.residual : OptionalTensor(), call.weight, &call);
   return {results.begin(), results.end()};

@@ -1,22 +1,13 @@
 // The RMSNorm operators and their schemas.
+#include "binding/autocast.h"
 #include "binding/define.h"
 #include "ops/norm/call.h"
 
 namespace infini {
 namespace {
 
-// Op::describe puts the arguments into a call.
 template <class Op, class Result, class... Args>
-struct NormOp : Signature<Result, Args...> {
-  static OutputSpecs check(at::TensorList outs, Args... args) {
-    return check_norm(outs, Op::describe(args...));
-  }
-  static void run(at::TensorList outs, Args... args) { run_norm(outs, Op::describe(args...)); }
-  static Result formula(Args... args) { return as_result<Result>(norm_formula(Op::describe(args...))); }
-};
-
-template <class Op, class Result, class... Args>
-struct NormForward : NormOp<Op, Result, Args...> {
+struct NormForward : Described<Op, Result, Args...> {
   static Result record(Args... args) { return as_result<Result>(record_norm(Op::describe(args...))); }
 
   static Result autocast(Args... args) {
@@ -47,8 +38,9 @@ struct AddRmsNorm
 
 template <bool kApart>
 struct NormBackward
-    : NormOp<NormBackward<kApart>, std::conditional_t<kApart, std::tuple<Tensor, Tensor, Tensor>, TensorPair>,
-             const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&, double, double, bool> {
+    : Described<NormBackward<kApart>,
+                std::conditional_t<kApart, std::tuple<Tensor, Tensor, Tensor>, TensorPair>, const Tensor&,
+                const Tensor&, const Tensor&, const OptionalTensor&, double, double, bool> {
   static constexpr const char* kName = kApart ? "_mixed_rms_norm_backward" : "_rms_norm_backward";
 
   static NormBackwardCall describe(const Tensor& grad, const Tensor& sum, const Tensor& weight,
@@ -59,19 +51,19 @@ struct NormBackward
 };
 
 template <class Op, class... Args>
-NormResults results_of(const Args&... args) {
-  return std::apply([](auto&&... each) { return NormResults{std::move(each)...}; }, call<Op>(args...));
+Results results_of(const Args&... args) {
+  return std::apply([](auto&&... each) { return Results{std::move(each)...}; }, call<Op>(args...));
 }
 
 }  // namespace
 
-NormResults dispatch_norm(const NormCall& c) {
+Results dispatch_norm(const NormCall& c) {
   const auto [eps, weight_offset] = c.options;
   if (c.residual) return results_of<AddRmsNorm>(c.x, *c.residual, c.weight, eps, weight_offset);
   return {call<RmsNorm>(c.x, c.weight, eps, weight_offset)};
 }
 
-NormResults dispatch_norm(const NormBackwardCall& c) {
+Results dispatch_norm(const NormBackwardCall& c) {
   const auto through = [&](auto op) {
     return results_of<decltype(op)>(c.grad, c.sum, c.weight, c.grad_sum, c.options.eps,
                                     c.options.weight_offset, c.weight_learns);

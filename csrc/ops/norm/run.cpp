@@ -25,13 +25,13 @@ NormWeight describe_weight(const Tensor& weight, const Tensor& x) {
   return {side_of(weight, x), weight.stride(0)};
 }
 
-void run_norm(at::TensorList outs, const NormCall& call) {
+void run_call(at::TensorList outs, const NormCall& call) {
   if (call.x.numel() == 0) return;
   call.residual ? run_forward<true>(call, outs[0], outs[1], call.x, *call.residual)
                 : run_forward<false>(call, outs[0], call.x);
 }
 
-void run_norm(at::TensorList outs, const NormBackwardCall& call) {
+void run_call(at::TensorList outs, const NormBackwardCall& call) {
   const Tensor &grad_residual = outs[call.keeps_residual_apart], &grad_weight = outs.back();
   if (call.sum.numel() == 0) return void(grad_weight.zero_());
 

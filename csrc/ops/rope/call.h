@@ -26,13 +26,11 @@ struct RopeCall {
   RopeAngles angles;
 };
 
-using RopeResults = c10::SmallVector<Tensor, 2>;
-
 // The members of an operator (see binding/operator.h).
 OutputSpecs check_rope(const RopeCall& call);
 void run_rope(const RopeCall& call);
-RopeResults rope_formula(const RopeCall& call);
-RopeResults record_rope(const RopeCall& call);
+Results rope_formula(const RopeCall& call);
+Results record_rope(const RopeCall& call);
 
 // For an operator that does more than rotate. These are the first stages of check_rope, in their order.
 void check_rope_options(const RopeCall& call);
@@ -42,6 +40,6 @@ Arguments angle_arguments(const RopeAngles& angles);
 Angles describe_angles(const RopeAngles& angles, bool turns_back);
 
 // Calls whichever operator takes that many tensors.
-RopeResults dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles);
+Results dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles);
 
 }  // namespace infini

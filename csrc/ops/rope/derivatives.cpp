@@ -37,13 +37,13 @@ Tensor rotated(const Tensor& x, const Tensor& sin, const Tensor& cos, Pairing pa
 
 }  // namespace
 
-RopeResults rope_formula(const RopeCall& call) {
+Results rope_formula(const RopeCall& call) {
   const RopeAngles& angles = call.angles;
   auto [sin, cos] = angles_of_tokens(call.op, angles);
   if (call.turns_back) sin = -sin;
   if (sin.dim() > call.inputs[0].tensor.dim()) sin = sin.squeeze(0), cos = cos.squeeze(0);
 
-  RopeResults results;
+  Results results;
   for (const Argument& input : call.inputs)
     results.push_back(rotated(input.tensor, sin, cos, static_cast<Pairing>(angles.algo)));
   return results;
@@ -53,7 +53,7 @@ struct RopeNode : Node<RopeNode> {
   // Autograd does not look inside `call`, so the tables get no gradient from this node.
   static Gradients forward(AutogradContext* context, at::TensorList inputs, const RopeCall* call) {
     const RopeAngles& angles = call->angles;
-    const RopeResults results = dispatch_rope(call->turns_back, inputs, angles);
+    const Results results = dispatch_rope(call->turns_back, inputs, angles);
     context->save_for_backward({angles.pos_ids.value_or(Tensor()), angles.sin, angles.cos});
     save_options(context, call->turns_back, angles.algo, angles.rotary_dim);
     context->set_materialize_grads(false);
@@ -68,10 +68,10 @@ struct RopeNode : Node<RopeNode> {
     const auto [turns_back, algo, rotary_dim] = saved_options<bool, int64_t, std::optional<int64_t>>(context);
     const RopeAngles angles{if_defined(saved[0]), saved[1], saved[2], algo, rotary_dim};
 
-    RopeResults arrived;
+    Results arrived;
     std::copy_if(grads.begin(), grads.end(), std::back_inserter(arrived), std::mem_fn(&Tensor::defined));
     if (!arrived.empty()) {
-      const RopeResults turned = dispatch_rope(!turns_back, arrived, angles);
+      const Results turned = dispatch_rope(!turns_back, arrived, angles);
       const Tensor* next = turned.begin();
       for (Tensor& grad : grads) {
         if (grad.defined()) grad = *next++;
@@ -82,12 +82,12 @@ struct RopeNode : Node<RopeNode> {
   }
 };
 
-RopeResults record_rope(const RopeCall& call) {
+Results record_rope(const RopeCall& call) {
   if (call.angles.sin.requires_grad() || call.angles.cos.requires_grad()) {
     check_rope(call);
     return rope_formula(call);
   }
-  RopeResults inputs;
+  Results inputs;
   for (const Argument& input : call.inputs) inputs.push_back(input.tensor);
   const Gradients results = RopeNode::apply(at::TensorList(inputs), &call);
   return {results.begin(), results.end()};

@@ -6,12 +6,22 @@
 namespace infini {
 namespace {
 
+constexpr Checks check{"_rope_heads_first"};
+
+void check_rank(const char* name, const Tensor& tensor, int64_t least) {
+  check.ordinary(name, tensor);
+  if (tensor.dim() >= least) return;
+  fail(check.op, Status::kBadTensorShape, name, " must have ", least, " or more dimensions, got ",
+       tensor.sym_sizes());
+}
+
 // q and k are [batch, heads, seq, dim]. The tables have a row for each token, with each angle `copies` times.
 TensorPair rope_heads_first(const Tensor& q, const Tensor& k, const Tensor& sin, const Tensor& cos,
                             int64_t algo, int64_t copies) {
-  TORCH_CHECK_VALUE(copies > 0, "copies must be positive, got ", copies);
+  check.positive("copies", copies);
+  check_rank("q", q, 3), check_rank("k", k, 3), check_rank("sin", sin, 1), check_rank("cos", cos, 1);
   const int64_t pairs = (sin.sym_size(-1) / copies).guard_int(__FILE__, __LINE__);
-  const RopeResults turned =
+  const Results turned =
       dispatch_rope(/*turns_back=*/false, {q.transpose(1, 2), k.transpose(1, 2)},
                     {std::nullopt, sin.slice(-1, 0, pairs), cos.slice(-1, 0, pairs), algo, 2 * pairs});
   return {turned[0].transpose(1, 2), turned[1].transpose(1, 2)};
@@ -21,7 +31,7 @@ TensorPair rope_heads_first(const Tensor& q, const Tensor& k, const Tensor& sin,
 
 TORCH_LIBRARY_FRAGMENT(infini, library) {
   using c10::DispatchKey, torch::CppFunction;
-  const std::string name = "_rope_heads_first";
+  const std::string name = check.op;
   define(library, name,
          "(Tensor q, Tensor k, Tensor sin, Tensor cos, int algo, int copies) -> (Tensor, Tensor)",
          DispatchKey::CompositeImplicitAutograd, CppFunction(&rope_heads_first));

@@ -1,4 +1,5 @@
 // The RoPE operators and their schemas.
+#include "binding/autocast.h"
 #include "binding/define.h"
 #include "ops/rope/call.h"
 
@@ -16,11 +17,13 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
       kBack ? (kIsPair ? "_rope_qk_backward" : "_rope_backward") : (kIsPair ? "rope_qk" : "rope");
 
   static RopeCall describe(at::TensorList outs, at::TensorList inputs, RopeAngles angles) {
-    if (!kIsPair) return {kName, kBack, {{"x", inputs[0]}}, name_outs(outs, {"out"}), std::move(angles)};
+    const Checks check{kName};
+    if (!kIsPair)
+      return {kName, kBack, {{"x", inputs[0]}}, check.name_outs(outs, {"out"}), std::move(angles)};
     return {kName,
             kBack,
             {{"q", inputs[0]}, {"k", inputs[1]}},
-            name_outs(outs, {"q_out", "k_out"}),
+            check.name_outs(outs, {"q_out", "k_out"}),
             std::move(angles)};
   }
 
@@ -46,7 +49,7 @@ struct RopeOp : Signature<Result, Heads..., PosIds, const Tensor&, const Tensor&
 
   static Result autocast(Heads... heads, PosIds pos_ids, const Tensor& sin, const Tensor& cos, int64_t algo,
                          RotaryDim rotary_dim) {
-    RopeResults inputs{heads...};
+    Results inputs{heads...};
     if (kIsPair) std::tie(inputs[0], inputs[1]) = promoted(inputs[0], inputs[1]);
     // Tables that passed through an autocast operator are narrow, whatever the heads are.
     const auto [same_sin, same_cos] = promoted(usable_beside(sin, inputs[0]), usable_beside(cos, inputs[0]));
@@ -60,7 +63,7 @@ template <bool kBack>
 using RopeTwo = RopeOp<kBack, TensorPair, const Tensor&, const Tensor&>;
 
 template <bool kBack>
-RopeResults dispatch(at::TensorList inputs, const RopeAngles& a) {
+Results dispatch(at::TensorList inputs, const RopeAngles& a) {
   if (inputs.size() == 1)
     return {call<RopeOne<kBack>>(inputs[0], a.pos_ids, a.sin, a.cos, a.algo, a.rotary_dim)};
   auto [q, k] = call<RopeTwo<kBack>>(inputs[0], inputs[1], a.pos_ids, a.sin, a.cos, a.algo, a.rotary_dim);
@@ -69,7 +72,7 @@ RopeResults dispatch(at::TensorList inputs, const RopeAngles& a) {
 
 }  // namespace
 
-RopeResults dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles) {
+Results dispatch_rope(bool turns_back, at::TensorList inputs, const RopeAngles& angles) {
   return turns_back ? dispatch<true>(inputs, angles) : dispatch<false>(inputs, angles);
 }
 

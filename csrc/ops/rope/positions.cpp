@@ -11,8 +11,10 @@ namespace {
 
 Tensor checked_positions(const Tensor& pos_ids, c10::SymInt table_length, std::string_view op) {
   const std::string name(op);
-  Checks{name.c_str()}.integer({"pos_ids", pos_ids});
-  check_positions(name.c_str(), pos_ids, table_length.expect_int());
+  const Checks check{name.c_str()};
+  check.ordinary("pos_ids", pos_ids);
+  check.integer({"pos_ids", pos_ids});
+  check_positions(check.op, pos_ids, table_length.expect_int());
   return pos_ids.to(at::kLong, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
 }
 

@@ -1,6 +1,6 @@
 // From a valid RoPE call to its kernel.
 #include "binding/device.h"
-#include "binding/tensors.h"
+#include "binding/rows.h"
 #include "ops/rope/call.h"
 #include "ops/rope/positions.h"
 
@@ -26,11 +26,9 @@ RopeParams describe_call(const RopeCall& call) {
   rotation.channels = q.size(-1);
   rotation.angles = describe_angles(call.angles, call.turns_back);
 
-  auto& dims = params.tokens.dims;
-  dims = {{q.size(-3), {}}, {q.dim() == 4 ? q.size(0) : 1, {}}};
+  params.tokens.dims = {{q.size(-3), {}}, {q.dim() == 4 ? q.size(0) : 1, {}}};
   const auto add = [&](RopeOperand operand, const at::Tensor& tensor, int64_t inner_dims) {
-    const int64_t token_dims = tensor.dim() - inner_dims;
-    for (int64_t d = 0; d < token_dims; ++d) dims[d].strides[operand] = step_of(tensor, token_dims - 1 - d);
+    add_side(params.tokens, operand, tensor, tensor.dim() - inner_dims);
   };
   add(kQOut, q_out, 2), add(kQIn, q, 2), add(kKOut, k_out, 2), add(kKIn, k, 2);
   if (call.angles.pos_ids) {

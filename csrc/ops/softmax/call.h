@@ -13,6 +13,12 @@ struct SoftmaxOptions {
   double scale;
   std::optional<int64_t> window{};
   std::optional<double> softcap{};
+
+  // A cap beyond the bounds would overflow the arithmetic, and already flattens every score or none.
+  Scaling scaling_of(const Tensor& scores, bool is_biased = false) const {
+    const double bound = scores.dtype() == at::kDouble ? 1e300 : 1e30;
+    return {scale, softcap ? std::clamp(*softcap, 1 / bound, bound) : 0, is_biased};
+  }
 };
 
 struct SoftmaxCall {
@@ -27,9 +33,7 @@ struct SoftmaxCall {
     return options.is_causal && !mask && !sinks && !options.window && !options.softcap;
   }
 
-  Scaling scaling() const {
-    return {options.scale, options.softcap.value_or(0), mask && mask->is_floating_point()};
-  }
+  Scaling scaling() const { return options.scaling_of(x, mask && mask->is_floating_point()); }
 };
 
 // The backward of a plain call gives x's gradient alone. The other also gives each row's sum of y * grad.
@@ -42,15 +46,15 @@ struct SoftmaxBackwardCall {
   const char* op = nullptr;  // dispatch_softmax chooses it
 };
 
-OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call);
-OutputSpecs check_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
+OutputSpecs check_call(at::TensorList outs, const SoftmaxCall& call);
+OutputSpecs check_call(at::TensorList outs, const SoftmaxBackwardCall& call);
 
-void run_softmax(at::TensorList outs, const SoftmaxCall& call);
-void run_softmax(at::TensorList outs, const SoftmaxBackwardCall& call);
+void run_call(at::TensorList outs, const SoftmaxCall& call);
+void run_call(at::TensorList outs, const SoftmaxBackwardCall& call);
 
-// In these pairs, the second is undefined where the call has only one output.
-TensorPair softmax_formula(const SoftmaxCall& call);
-TensorPair softmax_formula(const SoftmaxBackwardCall& call);
+// Where a call has one output, the second result of these and of dispatch_softmax means nothing.
+Results formula_of(const SoftmaxCall& call);
+Results formula_of(const SoftmaxBackwardCall& call);
 
 // These go through the dispatcher, to the operator that fits the call.
 TensorPair dispatch_softmax(const SoftmaxCall& call);

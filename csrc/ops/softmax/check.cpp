@@ -7,7 +7,10 @@ namespace {
 
 void check_options(const Checks& check, const SoftmaxOptions& options) {
   check.finite("scale", options.scale);
-  if (options.window) check.positive("window", *options.window);
+  if (options.window) {
+    check.positive("window", *options.window);
+    if (!options.is_causal) fail(check.op, Status::kBadParam, "window must be None without a diagonal");
+  }
   if (options.softcap) {
     check.positive("softcap", *options.softcap);
     check.finite("softcap", *options.softcap);
@@ -59,10 +62,10 @@ OutputSpec per_row(const Tensor& scores) {
 
 }  // namespace
 
-OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call) {
+OutputSpecs check_call(at::TensorList outs, const SoftmaxCall& call) {
   const Checks check{call.op};
   Arguments inputs{{"x", call.x}};
-  const Arguments named_outs = name_outs(outs, {"out"}), scores = joined(inputs, named_outs);
+  const Arguments named_outs = check.name_outs(outs, {"out"}), scores = joined(inputs, named_outs);
   if (call.mask) inputs.push_back({"mask", *call.mask});
   if (call.sinks) inputs.push_back({"sinks", *call.sinks});
 
@@ -85,7 +88,7 @@ OutputSpecs check_softmax(at::TensorList outs, const SoftmaxCall& call) {
   return {call.x};
 }
 
-OutputSpecs check_softmax(at::TensorList, const SoftmaxBackwardCall& call) {
+OutputSpecs check_call(at::TensorList, const SoftmaxBackwardCall& call) {
   const Checks check{call.op};
   Arguments scores{{"y", call.y}, {"grad", call.grad}};
   if (call.options.softcap) scores.push_back({"x", call.x.value_or(Tensor())});

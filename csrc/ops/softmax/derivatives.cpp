@@ -29,7 +29,7 @@ Tensor sink_gradient(Tensor shares, const Tensor& y, const Tensor& means) {
 
 }  // namespace
 
-TensorPair softmax_formula(const SoftmaxCall& call) {
+Results formula_of(const SoftmaxCall& call) {
   const Tensor& x = call.x;
   if (TORCH_GUARD_OR_FALSE(x.sym_size(-1).sym_eq(0))) return {x.clone(), widened(x).sum(-1)};  // no maximum
   using Logit = Logits<double>;
@@ -57,7 +57,7 @@ TensorPair softmax_formula(const SoftmaxCall& call) {
           call.gives_sink_shares ? all.select(-1, -1).contiguous() : Tensor()};
 }
 
-TensorPair softmax_formula(const SoftmaxBackwardCall& call) {
+Results formula_of(const SoftmaxBackwardCall& call) {
   const Tensor removed = call.is_plain ? hidden_columns(call.y, call.options) : call.y == 0;
   const Tensor y = widened(call.y), grad = widened(call.grad).masked_fill(removed, 0);
   const Tensor mean = (y * grad).sum(-1, /*keepdim=*/true);
@@ -65,8 +65,8 @@ TensorPair softmax_formula(const SoftmaxBackwardCall& call) {
   if (call.options.softcap) {
     // tanh'(u) is 4 sigmoid(2u) sigmoid(-2u). Logits::cap_derivative has an abs, whose own derivatives fail
     // at 0.
-    const Tensor twice =
-        widened(*call.x).masked_fill(removed, 0) * (2 * call.options.scale / *call.options.softcap);
+    const double slope = Logits<double>::of(call.options.scaling_of(call.y)).cap_slope;
+    const Tensor twice = widened(*call.x).masked_fill(removed, 0) * (2 * slope);
     grad_x = grad_x * (4 * twice.sigmoid() * (-twice).sigmoid());
   }
   return {rounded(grad_x.masked_fill(removed, 0), call.y), mean.squeeze(-1).contiguous()};
@@ -105,7 +105,7 @@ struct SoftmaxNode : Node<SoftmaxNode> {
 
 Tensor record_softmax(SoftmaxCall call) {
   if (call.sinks && call.sinks->requires_grad()) {
-    check_softmax({}, call);  // so that an error names the public operator
+    check_call({}, call);  // so that an error names the public operator
     call.gives_sink_shares = true;
   }
   return SoftmaxNode::apply(call.x, call.mask, call.sinks, &call);

@@ -1,4 +1,5 @@
 // The softmax operators and their schemas.
+#include "binding/autocast.h"
 #include "binding/define.h"
 #include "ops/softmax/call.h"
 
@@ -7,21 +8,6 @@ namespace {
 
 using Window = std::optional<int64_t>;
 using Softcap = std::optional<double>;
-
-// Op::describe puts the arguments into a call.
-template <class Op, class Result, class... Args>
-struct Described : Signature<Result, Args...> {
-  static OutputSpecs check(at::TensorList outs, Args... args) {
-    return check_softmax(outs, Op::describe(args...));
-  }
-
-  static void run(at::TensorList outs, Args... args) { run_softmax(outs, Op::describe(args...)); }
-
-  static Result formula(Args... args) {
-    const auto [first, second] = softmax_formula(Op::describe(args...));
-    return as_result<Result>({first, second});
-  }
-};
 
 template <class Op, class... Args>
 struct Forward : Described<Op, Tensor, Args...> {

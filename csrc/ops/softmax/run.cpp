@@ -53,7 +53,7 @@ template <bool kHasOptions, bool kIsCapped, class... Capped>
 void run_backward(at::TensorList outs, const SoftmaxBackwardCall& call, const Capped&... x) {
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
   Params params{visible_rows<typename Params::Rows>({{&outs[0], &call.grad, &call.y, &x...}}, call.options),
-                {call.options.scale, call.options.softcap.value_or(0)}};
+                call.options.scaling_of(call.y)};
   if constexpr (kHasOptions) {
     params.means = outs[1].mutable_data_ptr();
     add_side(params.rows.layout, Params::kMean, outs[1], outs[1].dim());
@@ -69,12 +69,12 @@ void clear_row_outputs(at::TensorList outs) {
 
 }  // namespace
 
-void run_softmax(at::TensorList outs, const SoftmaxCall& call) {
+void run_call(at::TensorList outs, const SoftmaxCall& call) {
   if (call.x.numel() == 0) return clear_row_outputs(outs);
   call.is_plain() ? run_forward<false>(outs, call) : run_forward<true>(outs, call);
 }
 
-void run_softmax(at::TensorList outs, const SoftmaxBackwardCall& call) {
+void run_call(at::TensorList outs, const SoftmaxBackwardCall& call) {
   if (call.y.numel() == 0) return clear_row_outputs(outs);
   if (call.is_plain) {
     run_backward<false, false>(outs, call);
