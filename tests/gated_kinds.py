@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 import infini_ops
-from helpers import CLAMPED
+from example_calls import CLAMPED
 from infini_ops._check import exact
 
 

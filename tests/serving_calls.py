@@ -5,17 +5,11 @@ import inspect
 import torch
 
 import infini_ops
-from helpers import assert_accurate, strided, tables, whole_buffer, wide
+from helpers import assert_accurate, bits, strided, tables, whole_buffer, wide
 from infini_ops._check import exact
 
 FLOAT8 = torch.float8_e4m3fn
 PAGES, PAGE, TABLE = 5, 4, 30
-
-
-def bits(tensor):
-    return tensor.view(
-        {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
-    )
 
 
 class CacheCall:

@@ -15,7 +15,8 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import infini_ops
-from helpers import OPERATORS, additive_mask, assert_accurate, bits, example, tables, wide
+from example_calls import OPERATORS, example
+from helpers import additive_mask, assert_accurate, bits, tables, wide
 from infini_ops._check import exact
 from serving_calls import CacheCall
 from transformer import Transformer, batches

@@ -6,8 +6,9 @@ import math
 import pytest
 import torch
 
+from example_calls import OPERATORS, backward_op, example
 from gated_kinds import GATED_KINDS
-from helpers import OPERATORS, assert_accurate, backward_op, example, gradients_like, strided, tables, wide
+from helpers import assert_accurate, gradients_like, strided, tables, wide
 from infini_ops import causal_softmax, rope, rope_qk, swiglu
 from infini_ops._check import exact
 

@@ -7,7 +7,8 @@ import torch
 from torch.export import Dim
 
 import infini_ops
-from helpers import OPERATORS, assert_accurate, example, tables, wide
+from example_calls import OPERATORS, example
+from helpers import assert_accurate, tables, wide
 from infini_ops._check import exact
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)

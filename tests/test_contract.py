@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import OPERATORS, example
+from example_calls import OPERATORS, example
 
 pytestmark = pytest.mark.parametrize("name", OPERATORS)
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, WIDTHS, example, run_python
+from example_calls import OPERATORS, example
+from helpers import WIDTHS, run_python
 
 CAPABILITIES = {"portable": "default", "avx2": "avx2", "avx512": "avx512"}
 

@@ -7,7 +7,8 @@ import torch
 from torch import func
 from torch.autograd import forward_ad
 
-from helpers import OPERATORS, assert_accurate, example, tables, wide
+from example_calls import OPERATORS, example
+from helpers import assert_accurate, tables, wide
 from infini_ops import (
     add_rms_norm,
     causal_softmax,

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import assert_accurate, example, strided, tables, wide
+from example_calls import example
+from helpers import assert_accurate, strided, tables, wide
 from infini_ops import (
     CausalSoftmaxDescriptor,
     DescriptorError,

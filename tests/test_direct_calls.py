@@ -10,7 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import infini_ops
-from helpers import OPERATORS, example, wide
+from example_calls import OPERATORS, example
+from helpers import wide
 from infini_ops._operator import entry
 
 X = wide((2, 3, 8))

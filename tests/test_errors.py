@@ -8,7 +8,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import infini_ops
-from helpers import OPERATORS, example, wide
+from example_calls import OPERATORS, example
+from helpers import wide
 
 PARAM, DTYPE, SHAPE, STRIDES = "BAD_PARAM", "BAD_TENSOR_DTYPE", "BAD_TENSOR_SHAPE", "BAD_TENSOR_STRIDES"
 RAISED_AS = {PARAM: ValueError, DTYPE: TypeError, SHAPE: ValueError, STRIDES: ValueError}

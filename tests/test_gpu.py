@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, Example, assert_accurate, example, run_python, tables, wide
+from example_calls import OPERATORS, Example, example
+from helpers import assert_accurate, run_python, tables, wide
 from infini_ops._check import exact
 from serving_calls import CacheCall
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, SERVING_OPERATORS, run_python
+from example_calls import OPERATORS, SERVING_OPERATORS
+from helpers import run_python
 from infini_ops import __main__ as main_job
 from infini_ops._check.variants import variants
 from infini_ops._check.workloads import GeGLU, SwiGLU
@@ -70,7 +71,7 @@ def test_the_variants_launch_every_kernel_of_the_build():
     launched = {event.name for event in profile.events() if re.match(r"void infini::.*_kernel<", event.name)}
 
     binary = Path(infini_ops._C.__file__).read_bytes()
-    symbols = re.findall(rb"(?<=\0)_ZN6infini\w*(?:map|row|rope|cache|backward|sum)_kernelI\w+(?=\0)", binary)
+    symbols = re.findall(rb"(?<=\0)_ZN6infini\w*(?<!run)(?<!launch)_kernelI\w+(?=\0)", binary)
     built = set(subprocess.check_output("c++filt", input=b"\n".join(symbols)).decode().splitlines())
     if not any("Tiling)1" in name for name in launched):  # this GPU or its code has no clusters
         built = {name for name in built if "Tiling)1" not in name}

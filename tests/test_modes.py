@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from helpers import OPERATORS, assert_accurate, example, tables, wide
+from example_calls import OPERATORS, example
+from helpers import assert_accurate, tables, wide
 from infini_ops import masked_softmax, rope, rope_qk, swiglu
 from infini_ops._check import exact
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import infini_ops
-from helpers import OPERATORS, ROOT, assert_accurate, example, wide
+from example_calls import OPERATORS, example
+from helpers import ROOT, assert_accurate, wide
 from infini_ops._check import exact
 from serving_calls import CacheCall
 
