@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ._errors import value_error
 from ._native import _C, ops
 
 GivesOne = Callable[..., Tensor]
@@ -38,7 +39,12 @@ class Operator:
 
     def split_outs(self, arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         """Splits the arguments of NAME_out into its outputs and the arguments of NAME."""
-        return arguments[: self._outputs], arguments[self._outputs :]
+        outs = arguments[: self._outputs]
+        for out, formal in zip(outs, self.into._schema.arguments, strict=False):
+            if out is None:  # which the native check's list of tensors cannot hold
+                source = self.functional.name().removeprefix("infini::")
+                raise value_error(source, f"{formal.name} must be a tensor, got None")
+        return outs, arguments[self._outputs :]
 
     def pack(self, results: Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
         """The results as NAME returns them."""

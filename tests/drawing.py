@@ -91,6 +91,8 @@ class Drawing:
     def values(self, length):
         values = wide(length, self.dtype if self.dtype == torch.float64 else torch.float32)
         if self.has_specials:
+            # Infinity times a tail is infinite or NaN, by the precision in which that tail rounds to 0.
+            values.clamp_(min=-4)
             for special in (math.nan, math.inf, -math.inf, 0.0, -0.0):
                 values[torch.randint(length, (1 + length // 500,))] = special
         return values

@@ -205,8 +205,8 @@ def test_special_sinks_and_rows(width, by_formula, dtype, device):
             return torch.func.vmap(lambda rows: masked_softmax(rows, None, **options))(x[None])[0]
         return masked_softmax(x, None, **options)
 
-    sinks = torch.tensor([-math.inf, -1e4, 0, 300.3, 1e4, math.nan], device=device)
-    x = wide((6, 5, width), dtype, device)
+    sinks = torch.tensor([-math.inf, -1e4, 0, 300.3, 1e4, math.nan, math.inf], device=device)
+    x = wide((7, 5, width), dtype, device)
     x[:, 0], x[:, 1, 2], x[:, 2, 2] = -math.inf, math.nan, math.inf
     x[:, 3] += 3000  # scaled, these cancel against the sink of 300.3
     for options in ({"scale": 0.1}, {"scale": 0.0}, {"softcap": 50.0}):

@@ -110,6 +110,15 @@ def test_a_refusal_names_the_argument(op, kind, mode, device):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+def test_a_missing_out_is_named_on_the_meta_device_too(name):
+    _, *rest = (
+        x.to("meta") if isinstance(x, torch.Tensor) else x for x in arguments_for(f"{name}_out", "cpu")
+    )
+    with pytest.raises(ValueError, match=rf"infini::{name}: BAD_PARAM: \w*out must be a tensor, got None"):
+        getattr(torch.ops.infini, f"{name}_out")(None, *rest)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
 def test_backward_refuses_memory_that_was_freed_since(name, device):
     call = example(name, device=device)
     data = call.requiring_grad()

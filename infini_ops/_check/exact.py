@@ -159,9 +159,11 @@ def masked_softmax(
     largest = z.detach().amax(-1, keepdim=True)
     nothing_left = largest == -torch.inf
     weights = ((z - largest) * (unit or 1)).exp()
-    of_sink = (
-        torch.zeros_like(largest) if sinks is None else (sinks.double()[:, None, None] - largest * unit).exp()
-    )
+    of_sink = torch.zeros_like(largest)
+    if sinks is not None:  # an infinite one would be the row's maximum, and be subtracted from itself
+        of_sink = (
+            sinks.double().masked_fill(sinks == torch.inf, torch.nan)[:, None, None] - largest * unit
+        ).exp()
     total = weights.sum(-1, keepdim=True)
     y = (weights / (total + of_sink)).masked_fill(hidden | nothing_left, 0)
     exponent = 0 if size is None else size.where(y > FLUSHABLE, 0).amax(-1, keepdim=True)
