@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from example_calls import OPERATORS, example
+from helpers import assert_writes_only
 
 pytestmark = pytest.mark.parametrize("name", OPERATORS)
 
@@ -16,6 +17,21 @@ def test_results_are_new_contiguous_and_repeatable(name, dtype, device):
     assert all(y.is_contiguous() and y.dtype == dtype and y.device == data[0].device for y in results)
     assert all(map(torch.equal, data, call.data))
     assert all(map(torch.equal, results, call(*data)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_results_are_rounded_once_and_to_nearest(name, dtype, device):
+    """Truncation stays within 1 ulp. It misses half of the nearest values, and rounding twice a quarter."""
+    call = example(name, dtype, device, seq=29)
+    for actual, expected in zip(call(), call.plain(), strict=True):
+        nearest = expected.to(dtype)
+        assert (actual == nearest)[nearest != expected].float().mean() > 0.9
+
+
+def test_outs_of_another_layout_than_the_inputs(name, device):
+    call = example(name, device=device)
+    outs = tuple(torch.cat([y, y], dim=2)[:, :, : y.shape[2]] for y in call.new_outputs())
+    assert_writes_only(lambda: call(out=outs), *zip(outs, call.expected(), strict=True))
 
 
 def test_both_doors_agree(name, device):
