@@ -14,7 +14,7 @@ NATIVE := $(shell find csrc examples tests -name '*.h' -o -name '*.cpp' -o -name
 # Prints the requirements of one of pyproject.toml's extras.
 extra = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
 
-.PHONY: run test test-transformers generate benchmark benchmark-model lint format
+.PHONY: run test test-transformers sanitize generate benchmark benchmark-model benchmark-scaling lint format
 .PHONY: check-vendors check-cmake check-packages install torch clean
 
 run: install
@@ -33,6 +33,10 @@ test-transformers: install build/transformers-$(OLDEST_TRANSFORMERS)
 build/transformers-%: | torch
 	$(INSTALL) --quiet --target $@ transformers==$*
 
+sanitize: install
+	$(INSTALL) --quiet $(call extra,test)
+	$(PY) build_support/sanitize.py $(ARGS)
+
 generate: install
 	$(INSTALL) --quiet $(call extra,examples)
 	$(PY) examples/generate.py $(ARGS)
@@ -44,6 +48,9 @@ benchmark: install
 benchmark-model: install
 	$(INSTALL) --quiet $(call extra,transformers)
 	$(PY) benchmarks/models.py $(ARGS)
+
+benchmark-scaling: install
+	$(PY) benchmarks/scaling.py
 
 lint: torch
 	$(INSTALL) --quiet $(call extra,lint) $(call extra,benchmark)

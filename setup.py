@@ -25,8 +25,14 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtensio
 
 # Without OpenMP, at::parallel_for silently runs on one thread.
 OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
-CXX_FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-Wno-unknown-pragmas", *OPENMP]
-BUILD = ROOT / "build" / f"{sys.implementation.cache_tag}-torch-{torch.__version__}"
+IS_SANITIZED = os.environ.get("INFINI_OPS_SANITIZE") == "1"
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"] * IS_SANITIZED
+# Python's own flags would make signed overflow legal, and so hide it from UBSan.
+OPTIMISATION = ["-O1", "-g1", "-fno-wrapv"] if IS_SANITIZED else ["-O3", "-g0"]
+CXX_FLAGS = [*OPTIMISATION, "-fvisibility=hidden", "-Wno-unknown-pragmas", *OPENMP, *SANITIZERS]
+BUILD = (
+    ROOT / "build" / f"{sys.implementation.cache_tag}-torch-{torch.__version__}{'-sanitized' * IS_SANITIZED}"
+)
 
 
 def make_extension() -> Extension:
@@ -42,7 +48,7 @@ def make_extension() -> Extension:
         include_dirs=[str(tree)],
         define_macros=[(name, "1") for name, enabled in features.items() if enabled],
         extra_compile_args={"cxx": list(CXX_FLAGS), "nvcc": GPU.flags if isinstance(GPU, Gpu) else []},
-        extra_link_args=list(OPENMP),
+        extra_link_args=[*OPENMP, *SANITIZERS],
     )
     return extension
 
