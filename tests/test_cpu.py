@@ -5,9 +5,14 @@ import torch
 
 import infini_ops
 from example_calls import OPERATORS, example
-from helpers import WIDTHS, run_python
+from helpers import run_python
+from sanitize import ISAS, KERNEL_TESTS
 
-CAPABILITIES = {"portable": "default", "avx2": "avx2", "avx512": "avx512"}
+CAPABILITIES = {isa: capability for capability, isa in ISAS.items()}
+
+# The tests that a vector's width or its arithmetic could fail. `make sanitize` runs the others too.
+OF_VECTORS = ["short_width", "every_alignment", "head_sizes", "every_16_bit", "extreme", "caps"]
+OF_VECTORS += ["special and not 140000", "float8_saturates", "drift", "equal_weights"]
 
 
 @pytest.mark.parametrize("isa", ["portable", "avx2"])
@@ -19,21 +24,8 @@ def test_lesser_instruction_sets(isa):
     chosen = run_python("-c", "import infini_ops; print(infini_ops.build_info()['cpu_isa'])", **setting)
     assert chosen.stdout.strip() == isa
 
-    files = [
-        f"tests/test_{family}.py"
-        for family in (
-            "backward",
-            "gated",
-            "norm",
-            "quantised",
-            "rope",
-            "rope_cache",
-            "softmax",
-            "softmax_options",
-        )
-    ]
-    # On a CPU, the last of WIDTHS takes the same path as the one before it.
-    quick = f"not infinicore and not graph and not enough_rows and not {WIDTHS[-1]}"
+    files = [f"tests/test_{name}.py" for name in KERNEL_TESTS]
+    quick = " or ".join(OF_VECTORS)
     tests = run_python(
         "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "not gpu", "-k", quick, *files, **setting
     )
