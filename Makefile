@@ -76,7 +76,7 @@ build/old-cuda: | torch
 	$(INSTALL) --quiet --no-deps --target $@ nvidia-cuda-runtime-cu11==11.7.99 nvidia-cuda-nvcc-cu11==11.7.99
 
 check-cmake: torch
-	cmake -S . -B build/cmake -DCMAKE_PREFIX_PATH="$$($(PY) -c 'import torch; print(torch.utils.cmake_prefix_path)')"
+	cmake -S . -B build/cmake $(ARGS) -DCMAKE_PREFIX_PATH="$$($(PY) -c 'import torch; print(torch.utils.cmake_prefix_path)')"
 	cmake --build build/cmake --parallel $${MAX_JOBS:-$$(nproc)}
 	ctest --test-dir build/cmake --output-on-failure --no-tests=error
 

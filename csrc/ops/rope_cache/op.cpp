@@ -5,10 +5,10 @@
 namespace infini {
 namespace {
 
-void check(const RopeCacheCall& call) { check_rope_cache(call, /*writes_arguments=*/true); }
+void validate(const RopeCacheCall& call) { check_rope_cache(call, /*writes_arguments=*/true); }
 
 void in_place(const RopeCacheCall& call) {
-  check(call);
+  validate(call);
   run_rope_cache(call, {call.q, call.k, call.k_cache, call.v_cache});
 }
 
@@ -61,7 +61,7 @@ TORCH_LIBRARY_FRAGMENT(infini, library) {
   const std::string reading = "(" + arguments(/*are_written=*/false) + ") -> ";
   define_writing(library, kRopeAndCache, arguments(/*are_written=*/true), CppFunction(&with_call<in_place>));
   define(library, "_check_rope_and_cache", reading + "()", c10::DispatchKey::CompositeImplicitAutograd,
-         CppFunction(&with_call<check>));
+         CppFunction(&with_call<validate>));
   define(library, "_rope_and_stage", reading + "(Tensor, Tensor, Tensor, Tensor)", kEveryDevice,
          CppFunction(&with_call<staged>));
   refuse_gradients(library, "_rope_and_stage");
