@@ -40,10 +40,11 @@ class Operator:
     def split_outs(self, arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         """Splits the arguments of NAME_out into its outputs and the arguments of NAME."""
         outs = arguments[: self._outputs]
-        for out, formal in zip(outs, self.into._schema.arguments, strict=False):
+        for index, out in enumerate(outs):
             if out is None:  # which the native check's list of tensors cannot hold
                 source = self.functional.name().removeprefix("infini::")
-                raise value_error(source, f"{formal.name} must be a tensor, got None")
+                name = self.into._schema.arguments[index].name
+                raise value_error(source, f"{name} must be a tensor, got None")
         return outs, arguments[self._outputs :]
 
     def pack(self, results: Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
