@@ -21,8 +21,7 @@ def grown(workload: Workload) -> Workload:
 
 def time_of(workload: Workload, dtype: torch.dtype, device: torch.device) -> float:
     sets = range(timing.input_sets_needed(workload.bytes_moved(dtype)))
-    measure: timing.Measure = timing.gpu_time if device.type == "cuda" else timing.wall_time
-    return measure(workload.ours, [workload.inputs(dtype, device) for _ in sets])
+    return timing.measure_on(device)(workload.ours, [workload.inputs(dtype, device) for _ in sets])
 
 
 def main() -> None:

@@ -85,7 +85,7 @@ def check(workload: Workload, dtype: torch.dtype, device: torch.device) -> bool:
     pairs = zip(workload.expected(*inputs), workload.ours(*inputs), strict=True)
     error = max(float(expected.error_of(actual).max()) for expected, actual in pairs)
 
-    measure: timing.Measure = timing.gpu_time if device.type == "cuda" else timing.wall_time
+    measure = timing.measure_on(device)
     spare_sets = timing.input_sets_needed(workload.bytes_moved(dtype)) - 1
     input_sets = [inputs, *(tuple(map(torch.clone, inputs)) for _ in range(spare_sets))]
     ours, eager = measure(workload.ours, input_sets), measure(workload.eager, input_sets)

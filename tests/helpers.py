@@ -66,6 +66,16 @@ def bits(tensor):
     )
 
 
+def snapshot(arguments):
+    """The bytes of each argument that has any."""
+    tensors = [
+        x for x in arguments if type(x) is torch.Tensor and x.layout == torch.strided and not x.is_meta
+    ]
+    return [
+        torch.empty(0, dtype=torch.uint8, device=x.device).set_(x.untyped_storage()).clone() for x in tensors
+    ]
+
+
 def assert_accurate(actual, expected):
     error = expected.error_of(actual)
     if error.numel() and error.max() > 1:

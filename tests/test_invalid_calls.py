@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import infini_ops
 from drawing import FLOATS, INTEGERS, Drawing, property_test
 from example_calls import OPERATORS, example
-from helpers import wide
+from helpers import snapshot, wide
 from registered_calls import REGISTERED, arguments_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(nested tensors|Sparse|ComplexHalf)")
@@ -87,16 +87,6 @@ def spoiled(drawing, kind, value, tensors):
     return drawing.one_of(*SPOILERS)(drawing, value.detach())
 
 
-def contents(arguments):
-    """The bytes of each argument that has any."""
-    tensors = [
-        x for x in arguments if type(x) is torch.Tensor and x.layout == torch.strided and not x.is_meta
-    ]
-    return [
-        torch.empty(0, dtype=torch.uint8, device=x.device).set_(x.untyped_storage()).clone() for x in tensors
-    ]
-
-
 def assert_of_the_contract(error):
     if re.match(r"infini::\w+: .* does not support automatic differentiation", str(error)):
         return
@@ -117,14 +107,14 @@ def test_any_arguments(op, device, data):
             drawing, str(overload._schema.arguments[index].type), valid[index], tensors
         )
 
-    before = contents(arguments)
+    before = snapshot(arguments)
     mode = drawing.one_of(contextlib.nullcontext, torch.inference_mode, lambda: torch.autocast(device))
     try:
         with mode():
             overload(*arguments)
     except Exception as error:
         assert_of_the_contract(error)
-        assert all(map(torch.equal, contents(arguments), before))
+        assert all(map(torch.equal, snapshot(arguments), before))
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -6,7 +6,7 @@ import torch
 import infini_ops
 from drawing import Drawing, property_test
 from example_calls import OPERATORS
-from helpers import GUARD, assert_accurate, assert_writes_only, bits, extent_of, whole_buffer
+from helpers import GUARD, assert_accurate, assert_writes_only, extent_of, snapshot
 from infini_ops._check import exact
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)
@@ -14,10 +14,6 @@ each_operator = pytest.mark.parametrize("name", OPERATORS)
 
 def tensors_of(call):
     return [argument for argument in call.arguments if isinstance(argument, torch.Tensor)]
-
-
-def snapshot(tensors):
-    return [bits(whole_buffer(tensor)).clone() for tensor in tensors]
 
 
 def in_place(drawing, call):

@@ -52,3 +52,7 @@ def wall_time(call: Call, input_sets: InputSets, passes: int = 1, rounds: int = 
             call(*inputs)
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:]) * 1e6 / len(calls)
+
+
+def measure_on(device: torch.device) -> Measure:
+    return gpu_time if device.type == "cuda" else wall_time
