@@ -91,8 +91,6 @@ class Drawing:
     def values(self, length):
         values = wide(length, self.dtype if self.dtype == torch.float64 else torch.float32)
         if self.has_specials:
-            # Infinity times a tail is infinite or NaN, by the precision in which that tail rounds to 0.
-            values.clamp_(min=-4)
             for special in (math.nan, math.inf, -math.inf, 0.0, -0.0):
                 values[torch.randint(length, (1 + length // 500,))] = special
         return values
@@ -141,13 +139,18 @@ class Drawing:
         options["sinks"] = self.input(shape[-3:-2], self.side_dtype()) if has_sinks else None
         return Example(name, [self.input(shape)], [] if is_causal else [mask], options)
 
+    def _gated_values(self, length):
+        """Infinity times a tail is infinite or NaN, by the precision in which that tail rounds to 0."""
+        values = self.values(length)
+        return values.clamp(min=-4).where(values.isfinite(), values) if self.has_specials else values
+
     def _gated(self, name):
         shape = [*self.counts(0, 3), self.width()]
         if name.endswith("glu"):
             shape = self.counts(0, 6) if self.sometimes() else shape
-            data = [self.input(shape), self.input(shape)]
+            data = [self.input(shape, fill=self._gated_values) for _ in range(2)]
         else:
-            data = [self.input([*shape[:-1], 2 * shape[-1]])]
+            data = [self.input([*shape[:-1], 2 * shape[-1]], fill=self._gated_values)]
         if name.startswith("ge"):
             return Example(name, data, [], {"approximate": self.one_of("none", "tanh")})
         if name.endswith("fp8") or self.one_of(True, False):
