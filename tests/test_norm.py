@@ -119,6 +119,29 @@ def test_layouts(layout, residual_dtype, dtype, device):
         )
 
 
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (9001, 7, 64),
+        (3, 20_011, 128),
+        (37, 41, 43, 72),
+        (601, 599, 16),
+        (5, 301, 2048),
+        (290, 3, 12_288),
+        (17, 19, 20_000),
+    ],
+    ids=str,
+)
+def test_many_rows_in_dimensions_that_do_not_merge(shape, residual_dtype, dtype):
+    """In the backward a team walks along the longest of them, whichever that is."""
+    padded, part = [size + 1 for size in shape[:-1]] + [shape[-1]], tuple(map(slice, shape))
+    rows = [x[part] for x in operands(padded, dtype, "cuda", residual_dtype)]
+    grads = [wide(shape, x.dtype, "cuda").transpose(0, 1).contiguous().transpose(0, 1) for x in rows]
+    check(rows, wide(shape[-1], dtype, "cuda"), grads)
+
+
 @pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])
 def test_in_place_either_way_round(width, dtype, device):
     weight = wide(width, dtype, device)

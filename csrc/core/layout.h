@@ -57,6 +57,14 @@ struct Layout {
     dims.resize(last + 1);
   }
 
+  Layout with_longest_outermost() const {
+    Layout moved = *this;
+    const auto longest = std::max_element(moved.dims.begin(), moved.dims.end(),
+                                          [](const Dim& a, const Dim& b) { return a.size < b.size; });
+    std::rotate(longest, longest + 1, moved.dims.end());
+    return moved;
+  }
+
   Layout narrow(size_t d, int64_t start, int64_t length) const {
     Layout part = *this;
     for (int k = 0; k < kOperands; ++k) part.origin[k] += start * dims[d].strides[k];

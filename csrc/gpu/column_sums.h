@@ -47,6 +47,7 @@ inline constexpr int kPacksInLine = kLineBytes / kWidestAccess;
 template <class A>
 struct PartialSums {
   static constexpr int kWidth = kFullWidth<A>;
+  static constexpr int kBatch = 4;  // a thread's loads that are under way together
   using Packed = Pack<A, kWidth>;
 
   Packed* data;
@@ -55,18 +56,23 @@ struct PartialSums {
   bool alternates;
   int log_across;  // a strip is a power of two of packs wide
 
-  // A strip is one line of the cache wide, or more where there would be too many strips to run at once.
+  // A strip is one line of the cache wide. It is narrower where its block would need several batches of
+  // loads, and wider where too many blocks would have to wait for a place.
   static PartialSums of(int64_t rows, int64_t columns, int stored_together, const DeviceLimits& limits) {
-    PartialSums sums{nullptr, rows, columns, /*alternates=*/stored_together > kWidth, /*log_across=*/0};
-    const auto too_many = [&] { return sums.strips() > 4 * limits.multiprocessors; };
-    while (sums.across() < kPacksInLine || (too_many() && sums.across() < kBlockThreads)) ++sums.log_across;
+    PartialSums sums{nullptr, rows, columns, /*alternates=*/stored_together > kWidth, /*log_across=*/1};
+    while (sums.across() < kPacksInLine && 2 * sums.strip_packs() <= kBatch * kBlockThreads)
+      ++sums.log_across;
+    if (sums.across() == 2 && sums.strips() > limits.multiprocessors) ++sums.log_across;
+    while (sums.across() < kBlockThreads && sums.strips() > limits.multiprocessors * 7 / 4) ++sums.log_across;
     return sums;
   }
 
   INFINI_INLINE int across() const { return 1 << log_across; }
   INFINI_INLINE int64_t strip_packs() const { return rows << log_across; }
+  // In whole lines, so that a block discards none of another's.
+  INFINI_INLINE int64_t strip_stride() const { return (strip_packs() + kPacksInLine - 1) & -kPacksInLine; }
   int64_t strips() const { return ceil_div<int64_t>(columns, across() * kWidth << alternates) << alternates; }
-  int64_t bytes() const { return strips() * strip_packs() * sizeof(Packed); }
+  int64_t bytes() const { return strips() * strip_stride() * sizeof(Packed); }
 
   // Sums past the last column fill up its pack, which is read whole.
   template <int kCount>
@@ -77,7 +83,7 @@ struct PartialSums {
     const uint64_t place = static_cast<uint64_t>(column) / (kStores * kWidth);
 #pragma unroll
     for (int r = 0; r < kStores; ++r) {
-      Packed* const strip = data + ((place >> log_across) * kStores + r) * strip_packs();
+      Packed* const strip = data + ((place >> log_across) * kStores + r) * strip_stride();
       A* const pack = reinterpret_cast<A*>(strip + (row << log_across) + (place & (across() - 1)));
       const auto values = each_of<kEach>([&](int i) { return sums[r * kEach + i]; });
       Pack<A, kEach>::rounded(values).store(pack + (kEach < kWidth ? column & (kWidth - 1) : 0));
@@ -99,14 +105,15 @@ struct ColumnSumArgs {
 // With so few registers, it can start beside a kernel that leaves an eighth of a multiprocessor's free.
 template <class A, class T>
 __global__ void INFINI_KERNEL_BOUNDS(kBlockThreads, 32) column_sum_kernel(const ColumnSumArgs<A, T> args) {
-  constexpr int kWidth = kFullWidth<A>, kBatch = 4;  // loads that are under way together
+  constexpr int kWidth = kFullWidth<A>, kBatch = PartialSums<A>::kBatch;
   using Packed = Pack<A, kWidth>;
   const PartialSums<A>& partials = args.partials;
   const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-  const Packed* const strip = partials.data + blockIdx.x * partials.strip_packs();
+  const Packed* const strip = partials.data + blockIdx.x * partials.strip_stride();
   const int packs = static_cast<int>(partials.strip_packs());
   const int64_t column = partials.first_column(blockIdx.x, threadIdx.x);
 
+  let_next_kernel_start();  // the one ahead is part of the same call, and has waited for all before it
   await_earlier_kernels();
   Array<A, kWidth> sums[1]{};
 #pragma unroll 1

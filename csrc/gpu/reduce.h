@@ -90,15 +90,37 @@ inline int team_for(int64_t threads) {
   return team;
 }
 
-// Hands each block's value to every block of its cluster, whose size is a power of two. A thread gets one of
-// them, so that OverLanes{Cluster::size()} combines them all. Cluster::arrive() must have been called before.
-template <class T>
-__device__ __forceinline__ T exchange_in_cluster(T value) {
-  __shared__ T values[kLargestCluster];
-  Cluster::wait();  // a block's shared memory exists only once it has started
-  if (threadIdx.x < Cluster::size()) *Cluster::in_block(&values[Cluster::rank()], threadIdx.x) = value;
-  Cluster::sync();
-  return values[threadIdx.x & (Cluster::size() - 1)];
+// Two, since a block may be a turn ahead of another.
+__device__ __forceinline__ Inbox& inbox_for(unsigned turn) {
+  __shared__ Inbox inboxes[2];
+  return inboxes[turn % 2];
+}
+
+// A kernel that reduces over its cluster starts with this.
+__device__ __forceinline__ void join_cluster() {
+  if (threadIdx.x == 0) inbox_for(0).open(), inbox_for(1).open();
+  Cluster::arrive();
+}
+
+// Over a cluster whose blocks are one team each. `value` comes from over_team, in the same turn.
+template <class T, class Reduce>
+__device__ __forceinline__ T over_cluster(T value, T identity, Reduce reduce, unsigned turn = 0) {
+  constexpr int kWords = sizeof(T) / sizeof(uint32_t);
+  __shared__ T of_turns[2][kLargestCluster];
+  T* const partials = of_turns[turn % 2];
+  Inbox& inbox = inbox_for(turn);
+
+  if (turn == 0) Cluster::wait();  // until all have joined
+  if (threadIdx.x == 0) inbox.expect(Cluster::size() * sizeof(T));
+  if (threadIdx.x < Cluster::size()) {
+    const auto words = same_bits<Array<uint32_t, kWords>>(value);
+#pragma unroll
+    for (int w = 0; w < kWords; ++w)
+      inbox.send(words[w], reinterpret_cast<uint32_t*>(partials + Cluster::rank()) + w, threadIdx.x);
+  }
+  inbox.wait(turn / 2);
+  const unsigned lane = threadIdx.x % kShuffleLanes;
+  return reduce(lane < Cluster::size() ? partials[lane] : identity, OverLanes{kShuffleLanes});
 }
 
 }  // namespace infini::gpu

@@ -31,6 +31,7 @@ struct RowProgram {
   static constexpr bool kHasWindow = false;          // if not, Rows::window is ignored
   static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
   static constexpr bool kIsLight = false;            // it has instructions to spare, even on short rows
+  static constexpr int kSmallestTeam = 4;            // where a row has that many packs
   // Each of these costs one more kernel; see gpu/rows.h and gpu/row_shape.h.
   static constexpr bool kHasShortOddRows = false;
   static constexpr bool kTakesSparePack = false;
@@ -91,7 +92,7 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
   using Index = std::conditional_t<kLoops, int64_t, int>;
   const Program& program = args.program;
-  if constexpr (kClustered) Cluster::arrive();
+  if constexpr (kClustered) join_cluster();
 
   const uint32_t row = kClustered ? blockIdx.x / Cluster::size() : blockIdx.x * blockDim.y + threadIdx.y;
   const bool has_row = row < args.rows.count;
@@ -142,7 +143,7 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
 
   const auto reduce = [&](auto own, OverLanes over_lanes) { return program.reduce(own, over_lanes); };
   summary = over_team(summary, program.empty(), reduce);
-  if constexpr (kClustered) summary = reduce(exchange_in_cluster(summary), {Cluster::size()});
+  if constexpr (kClustered) summary = over_cluster(summary, program.empty(), reduce);
   if (has_row) program.finish(summary, whole.row, lane == 0 && (!kClustered || held == 0));
 
   if (has_edge) edge.write(program, share_of_edge(), summary);

@@ -34,8 +34,9 @@ constexpr PackCounts pack_counts() {
 
 struct RowSizes {
   int64_t count;
-  int64_t packs;     // in each
-  int edge_threads;  // one for each column that may lie outside the packs
+  int64_t packs;      // in each
+  int edge_threads;   // one for each column that may lie outside the packs
+  int smallest_team;  // that the program wants
 
   int64_t threads(int packs_each) const { return ceil_div<int64_t>(packs, packs_each); }
 };
@@ -43,11 +44,12 @@ struct RowSizes {
 // Many packs a thread keep the most bytes in flight for the fewest instructions. Threads get fewer only where
 // a team's accesses would become too short, or where there are too few rows to occupy the device.
 inline RowShape shape_for_block(RowSizes rows, int packs, PackCounts counts, const DeviceLimits& limits) {
-  const int smallest_team = std::max(rows.edge_threads, 4);
+  const int smallest_team = std::max(rows.edge_threads, rows.smallest_team);
   // Larger blocks of shorter threads stream 1% faster, which after several waves repays their slower start.
   if (counts.light && rows.edge_threads == 1) {
     const int64_t threads = rows.threads(counts.light);
-    if (threads >= smallest_team && threads <= kShuffleLanes &&
+    const bool fills_team = 4 * threads >= 3 * team_for(threads);
+    if (threads >= smallest_team && threads <= kShuffleLanes && fills_team &&
         rows.count * threads > 8 * limits.resident_threads)
       return {Tiling::kOne, team_for(threads), counts.light, 1, /*wants_full_blocks=*/true};
   }
@@ -55,33 +57,28 @@ inline RowShape shape_for_block(RowSizes rows, int packs, PackCounts counts, con
     const int64_t threads = rows.threads(packs_each);
     return team_for(threads) < smallest_team || rows.count * threads < limits.resident_threads / 4;
   };
-  const auto shrinks_by_a_third = [&](int packs_each) {
-    return 3 * team_for(rows.threads(packs_each)) <= 2 * team_for(rows.threads(packs));
+  const auto shrinks_by_a_fifth = [&](int packs_each) {
+    return 5 * team_for(rows.threads(packs_each)) <= 4 * team_for(rows.threads(packs));
   };
-  if (shrinks_by_a_third(counts.spare) && !wants_more_threads(counts.spare)) packs = counts.spare;
+  if (shrinks_by_a_fifth(counts.spare) && !wants_more_threads(counts.spare)) packs = counts.spare;
   while (packs > 1 && wants_more_threads(packs) && rows.threads(packs / 2) <= kRequiredBlock) packs /= 2;
   return {Tiling::kOne, std::max(team_for(rows.threads(packs)), rows.edge_threads), packs};
 }
 
 // A multiprocessor with several small blocks loads for one while another reduces; with one large block it
 // waits.
-inline int blocks_in_cluster(int threads, const DeviceLimits& limits) {
-  int blocks = 2;
-  while (blocks < limits.cluster_blocks && threads > blocks * kBlockThreads) blocks *= 2;
-  return blocks;
-}
-
 inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& limits) {
-  const int blocks = blocks_in_cluster(threads, limits);
+  const int blocks = std::min(ceil_div(threads, kBlockThreads / 2), limits.cluster_blocks);
   return {Tiling::kCluster, team_for(ceil_div(threads, blocks)), packs, blocks};
 }
 
 // Long rows that all fit the device at once are spread over as many threads and multiprocessors as can be.
-// Where there are more, a cluster's synchronisation costs more than it gains, until a block is too small.
+// Where there are more, threads take as many packs as they can.
 inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& limits) {
   const int64_t cluster_threads = limits.block_threads / 2 * limits.cluster_blocks;
+  const int one_block = limits.cluster_blocks > 1 ? limits.block_threads / 2 : kRequiredBlock;
   const int64_t good_threads = rows.threads(counts.good);
-  if (good_threads <= kRequiredBlock) return shape_for_block(rows, counts.good, counts, limits);
+  if (good_threads <= one_block) return shape_for_block(rows, counts.good, counts, limits);
   if (good_threads <= cluster_threads) {
     const RowShape spread = shape_for_cluster(good_threads, counts.good, limits);
     // Registers allow half the resident threads, and the largest clusters cannot fill every place.
@@ -90,8 +87,9 @@ inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& 
   }
 
   const int64_t threads = rows.threads(counts.most);
+  if (threads > one_block && threads <= cluster_threads)
+    return shape_for_cluster(threads, counts.most, limits);
   if (threads <= limits.block_threads) return shape_for_block(rows, counts.most, counts, limits);
-  if (threads <= cluster_threads) return shape_for_cluster(threads, counts.most, limits);
   return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
 }
 

@@ -65,8 +65,8 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
     return launch_rows<1, kElements, Tiling::kLoop>(program, rows, {Tiling::kLoop, team, kElements}, target);
   }
 
-  const RowSizes sizes{rows.layout.count(), rows.columns / kWidth,
-                       has_edges<Elements>(rows) ? 2 * kWidth : 1};
+  const RowSizes sizes{rows.layout.count(), rows.columns / kWidth, has_edges<Elements>(rows) ? 2 * kWidth : 1,
+                       Program::kSmallestTeam};
   if constexpr (kWidth == 8 && Program::kHasShortOddRows) {
     // The edges of wide packs would take more threads than these rows have packs.
     constexpr int kPairs = 8, kLongestRow = 72;

@@ -9,7 +9,7 @@
 //   round_to_float8s(low, high)       likewise, and saturating
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
 //   kHasFastMath                      whether each of those is one instruction
-//   kHasClusters, Cluster, query_cluster_blocks
+//   kHasClusters, Cluster, Inbox, query_cluster_blocks
 //   can_start_early(code)             whether a kernel may start before the one ahead of it has ended
 //   await_earlier_kernels()           every kernel calls it before it uses global memory
 //   INFINI_KERNEL_BOUNDS(threads, registers)   such a block fits; a vendor may ignore the cap on registers
@@ -18,6 +18,7 @@
 //
 // These are hints, and may do nothing:
 //
+//   let_next_kernel_start()           sooner than await_earlier_kernels() would
 //   prefetch(address)                 into a cache that all multiprocessors share; allowed before the wait
 //   discard_line(address)             the kLineBytes there are not needed again
 //   forget_origin(word)               the compiler must not reuse what it has computed from it

@@ -14,6 +14,7 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using Elements = gpu::Elements<T, Sum, T, Sum>;
   static constexpr bool kIsLight = true, kHasShortOddRows = true;
   static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
+  static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
   static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
 
   Norm<A> norm;
