@@ -64,7 +64,9 @@ def test_calls_leak_nothing(name, device):
             call(*integers)
 
     assert not leaks(lambda: call(out=next(outs)), 100_000)
-    assert not leaks(lambda: torch.autograd.grad(call(*data), data, grads), 2000)
+    # A GPU's backward runs on a second thread, and a used heap then grows by tens of KB before it settles.
+    backwards = 2000 if device == "cpu" else 100_000
+    assert not leaks(lambda: torch.autograd.grad(call(*data), data, grads), backwards)
     assert not leaks(lambda: call(*data), 2000)  # a graph that is dropped without its backward
     assert not leaks(refused, 2000)
 
