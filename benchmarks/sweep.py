@@ -1,10 +1,21 @@
 """Workloads over all widths and numbers of tokens, to find the cliffs between a table's rows."""
 
+import functools
 from collections.abc import Callable, Iterable
 
+import torch
+
 from backward import CausalSoftmaxBackward, RMSNormBackward
-from infini_ops._check.serving import RoPEAndCache
-from infini_ops._check.workloads import CausalSoftmax, MaskedSoftmax, PackedSwiGLU, RMSNorm, RoPE, Workload
+from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
+from infini_ops._check.workloads import (
+    AddRMSNorm,
+    CausalSoftmax,
+    MaskedSoftmax,
+    PackedSwiGLU,
+    RMSNorm,
+    RoPE,
+    Workload,
+)
 
 Curve = dict[int, Workload]
 
@@ -16,6 +27,12 @@ WHOLE_PACKS = sorted(
     {*POWERS, *(width + 8 for width in POWERS[:-1]), *(width * 3 // 2 for width in POWERS[:-1])}
 )
 ODD = sorted({*(width + 1 for width in POWERS[:-1]), *(width - 1 for width in POWERS[1:])})
+# From a head to a wide model. Many models have 5 or 7 times a power of two.
+NORM_WIDTHS = sorted(
+    width
+    for width in {*WHOLE_PACKS, *(width * n // 4 for width in POWERS for n in (5, 7))}
+    if 64 <= width <= 16384
+)
 
 
 def curve(sizes: Iterable[int], workload: Callable[[int], Workload]) -> Curve:
@@ -41,10 +58,27 @@ def over_widths(widths: list[int]) -> dict[str, Curve]:
     }
 
 
+def at_40_megabytes(kind: Callable[[int, int], Workload]) -> Curve:
+    """Where a call's fixed costs still show."""
+
+    def workload(width: int) -> Workload:
+        one, two = (kind(rows, width).bytes_moved(torch.bfloat16) for rows in (1, 2))
+        return kind(-(-40_000_000 // (two - one)), width)
+
+    return curve(NORM_WIDTHS, workload)
+
+
 # By what is swept, then by operator.
 SWEEPS: dict[str, dict[str, Curve]] = {
     "Width, a multiple of 8": over_widths(WHOLE_PACKS),
     "Width, odd": over_widths(ODD),
+    "Width, at 40 MB": {
+        "rms_norm": at_40_megabytes(RMSNorm),
+        "rms_norm backward": at_40_megabytes(RMSNormBackward),
+        "add_rms_norm": at_40_megabytes(AddRMSNorm),
+        "add_rms_norm backward": at_40_megabytes(functools.partial(RMSNormBackward, adds=True)),
+        "silu_and_mul_fp8": at_40_megabytes(QuantisedSwiGLU),
+    },
     "Tokens": {
         "silu_and_mul": curve(TOKENS, lambda tokens: PackedSwiGLU(tokens, 14336)),
         "causal_softmax": curve(TOKENS, lambda tokens: CausalSoftmax(8 * tokens, 1, 4096)),
