@@ -57,11 +57,12 @@ struct Layout {
     dims.resize(last + 1);
   }
 
-  Layout with_longest_outermost() const {
+  // Outermost among the first `rank` dimensions.
+  Layout with_longest_outermost(size_t rank) const {
     Layout moved = *this;
     const auto longest = std::max_element(moved.dims.begin(), moved.dims.end(),
                                           [](const Dim& a, const Dim& b) { return a.size < b.size; });
-    std::rotate(longest, longest + 1, moved.dims.end());
+    std::swap(*longest, moved.dims[std::min(rank, dims.size()) - 1]);
     return moved;
   }
 

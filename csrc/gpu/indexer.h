@@ -28,6 +28,8 @@ struct Divisor {
 
 template <int kOperands, int kMaxRank = 6>
 struct Indexer {
+  static constexpr int kRankLimit = kMaxRank;
+
   uint32_t count;
   int rank;
   Offsets<kOperands> origin;

@@ -155,7 +155,7 @@ void launch_backward(const Params& params, GpuTarget target) {
   using A = Acc<T>;
   using Piece = gpu::Indexer<Params::Rows::kOffsets>;
   const auto& rows = params.rows;
-  const auto layout = rows.layout.with_longest_outermost();
+  const auto layout = rows.layout.with_longest_outermost(Piece::kRankLimit);
   const gpu::DeviceLimits limits = gpu::device_limits(target.device);
   const Plan plan = plan_for(rows.layout.count(), rows.columns, kWidth, kPacks, limits);
   const Pass pass = plan.pass;
