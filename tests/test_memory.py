@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import gc
 import itertools
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
@@ -22,8 +24,6 @@ class MallocInfo(ctypes.Structure):
 
 def bytes_in_use():
     """On the C heap, in Python's small objects, and on the GPU."""
-    if not hasattr(LIBC, "mallinfo2"):
-        pytest.skip("needs glibc 2.33")
     gc.collect()
     LIBC.mallinfo2.restype = MallocInfo
     info = LIBC.mallinfo2()
@@ -41,20 +41,25 @@ def leaks(call, times):
     return bytes_in_use() - before > 8 * times
 
 
-@pytest.fixture(autouse=True, scope="module")
-def fast_collections():
+@pytest.fixture(scope="module")
+def run_apart():
+    """In a process that no other test has used, since the whole heap is counted."""
+    if not hasattr(LIBC, "mallinfo2"):
+        pytest.skip("needs glibc 2.33")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), make_collections_fast) as process:
+        yield lambda check, *arguments: process.submit(check, *arguments).result()
+
+
+def make_collections_fast():
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
-def test_the_smallest_leaks_are_noticed():
-    assert leaks(lambda: LIBC.malloc(1), 2000)
-    assert leaks(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(object())), 2000)
+def planted_leaks():
+    in_c = leaks(lambda: LIBC.malloc(1), 2000)
+    return in_c, leaks(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(object())), 2000)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
-def test_calls_leak_nothing(name, device):
+def leaks_of(name, device):
     call = example(name, device=device, batch=1, seq=1)
     outs, data = itertools.cycle([None, call.new_outputs()]), call.requiring_grad()
     grads, integers = call.new_outputs(), [x.int() for x in call.data]
@@ -63,18 +68,34 @@ def test_calls_leak_nothing(name, device):
         with contextlib.suppress(TypeError):
             call(*integers)
 
-    assert not leaks(lambda: call(out=next(outs)), 100_000)
     # A GPU's backward runs on a second thread, and a used heap then grows by tens of KB before it settles.
     backwards = 2000 if device == "cpu" else 100_000
-    assert not leaks(lambda: torch.autograd.grad(call(*data), data, grads), backwards)
-    assert not leaks(lambda: call(*data), 2000)  # a graph that is dropped without its backward
-    assert not leaks(refused, 2000)
+    uses = {
+        "forward": (lambda: call(out=next(outs)), 100_000),
+        "backward": (lambda: torch.autograd.grad(call(*data), data, grads), backwards),
+        "a graph that is dropped": (lambda: call(*data), 2000),
+        "a refused call": (refused, 2000),
+    }
+    return [use for use, (run, times) in uses.items() if leaks(run, times)]
+
+
+def serving_call_leaks(name, device):
+    overload, arguments = getattr(torch.ops.infini, name).default, arguments_for(name, device)
+    return leaks(lambda: overload(*arguments), 100_000)
+
+
+def test_the_smallest_leaks_are_noticed(run_apart):
+    assert run_apart(planted_leaks) == (True, True)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_calls_leak_nothing(name, device, run_apart):
+    assert run_apart(leaks_of, name, device) == []
 
 
 @pytest.mark.parametrize("name", SERVING_OPERATORS)
-def test_serving_calls_leak_nothing(name, device):
-    overload, arguments = getattr(torch.ops.infini, name).default, arguments_for(name, device)
-    assert not leaks(lambda: overload(*arguments), 100_000)
+def test_serving_calls_leak_nothing(name, device, run_apart):
+    assert not run_apart(serving_call_leaks, name, device)
 
 
 def allocations_of(call):
