@@ -160,7 +160,8 @@ def variants() -> Iterator[Variant]:
     cases = [(kind, packs, step, 2) for kind in kinds for packs, step in shapes]
     # Enough rows that the backward's teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
-    cases += [("plain", 8, 1, 18_000), ("residual", 256, 1, 600), ("plain", 2100, 1, 65)]
+    cases += [("plain", 8, 1, 18_000), ("plain", 2100, 1, 65)]
+    cases += [(kind, 256, 1, 600) for kind in kinds if "residual" in kind]
     for kind, packs, step, batch in cases:
         details = f"{kind}, {2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("rms_norm", details, functools.partial(_norm, kind, packs, step, batch))
