@@ -23,6 +23,7 @@ HEADLINE_ROWS = [
     "rope_and_cache_ 64x(32+8)x128 norm",
 ]
 COLOURS = {"ours": "#d1495b", "torch.compile": "#00798c", "Liger": "#edae49", "eager": "#a8b0b8"}
+CURVE_COLOURS = [*(f"C{index}" for index in range(10)), "navy"]
 LONGEST_BAR = 5
 AXIS = "time / floor (lower is better)"
 
@@ -60,7 +61,8 @@ def sweep_chart(result: Result) -> Figure:
         for operator, curve in curves.items():
             rows = {size: result["rows"].get(workload.name) for size, workload in curve.items()}
             ratios = {size: row["ours"] / row["floor"] for size, row in rows.items() if row}
-            axes.plot(list(ratios), list(ratios.values()), f"C{operators.index(operator)}.-", label=operator)
+            colour = CURVE_COLOURS[operators.index(operator)]
+            axes.plot(list(ratios), list(ratios.values()), ".-", color=colour, label=operator)
         axes.axhline(1, color="black", linewidth=0.6)
         sizes = [size for curve in curves.values() for size in curve]
         axes.set_xlim(min(sizes) / 1.2, max(sizes) * 1.2)
