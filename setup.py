@@ -66,10 +66,7 @@ def write_build_header(directory: Path) -> None:
         "NO_GPU_REASON": GPU.reason if isinstance(GPU, NoGpu) else "",
     }
     text = "".join(f"#define INFINI_{name} {json.dumps(value)}\n" for name, value in facts.items())
-    header = directory / "infini_build.h"
-    if not header.exists() or header.read_text() != text:
-        directory.mkdir(parents=True, exist_ok=True)
-        header.write_text(text)
+    sources.write_if_changed(directory / "infini_build.h", text)
 
 
 def announce(message: str) -> None:
@@ -98,10 +95,12 @@ class Build(BuildExtension):
         def compile_every_isa(
             files: list[str], output_dir: str, extra_postargs: Any, **rest: Any
         ) -> list[str]:
+            units = sources.joined_by_directory([ROOT / file for file in files], BUILD / "units")
+
             def compile_isa(isa: str) -> list[str]:
                 flags = [*extra_postargs["cxx"], f"-DCPU_CAPABILITY={isa}", f"-DCPU_CAPABILITY_{isa}"]
                 objects: list[str] = compile_once(
-                    relative(sources.find("per_isa_sources")) if isa in sources.VECTOR_ISAS else files,
+                    relative(sources.find("per_isa_sources") if isa in sources.VECTOR_ISAS else units),
                     output_dir=os.path.join(output_dir, isa.lower()),
                     extra_postargs={**extra_postargs, "cxx": flags + sources.VECTOR_ISAS.get(isa, [])},
                     **rest,

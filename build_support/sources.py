@@ -21,6 +21,24 @@ def find(kind: str, tree: Path = CSRC) -> list[Path]:
     return sorted(tree.rglob(_LISTED[kind]))
 
 
+def joined_by_directory(files: list[Path], directory: Path) -> list[Path]:
+    """Joins the bindings of each directory in one unit, since torch's headers are most of their time."""
+    units: dict[Path, list[Path]] = {}
+    for file in files:
+        is_binding = file.match(_LISTED["cxx_sources"]) and not file.match(_LISTED["per_isa_sources"])
+        units.setdefault(directory / f"{file.parent.name}.cpp" if is_binding else file, []).append(file)
+    for unit in units.keys() - set(files):
+        write_if_changed(unit, "".join(f'#include "{file}"\n' for file in units[unit]))
+    return list(units)
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    """A new date would have it compiled again."""
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
 def copy_for_hipify(directory: Path) -> Path:
     """hipify writes beside the files that it reads, which must not be those of the checkout."""
     tree = directory / "csrc"
