@@ -22,10 +22,14 @@ def find(kind: str, tree: Path = CSRC) -> list[Path]:
 
 
 def joined_by_directory(files: list[Path], directory: Path) -> list[Path]:
-    """Joins the bindings of each directory in one unit, since torch's headers are most of their time."""
+    """Joins the bindings of each directory in one unit, since torch's headers are most of their time.
+
+    A binding that saw a CPU kernel's body would instantiate it for every instruction set, from portable code.
+    """
     units: dict[Path, list[Path]] = {}
     for file in files:
-        is_binding = file.match(_LISTED["cxx_sources"]) and not file.match(_LISTED["per_isa_sources"])
+        original = file.with_stem(file.stem.removesuffix("_hip"))  # before hipify
+        is_binding = original.match(_LISTED["cxx_sources"]) and not original.match(_LISTED["per_isa_sources"])
         units.setdefault(directory / f"{file.parent.name}.cpp" if is_binding else file, []).append(file)
     for unit in units.keys() - set(files):
         write_if_changed(unit, "".join(f'#include "{file}"\n' for file in units[unit]))

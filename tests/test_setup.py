@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
+import sources
 from helpers import ROOT
 
 # Makes torch pose as the vendor's build, and prints the extension that setup.py describes.
@@ -60,6 +62,13 @@ def test_the_extension_of_each_vendor(vendor, suffix, runtime, checkout, tmp_pat
     assert ("-DINFINI_METAX" in extension["extra_compile_args"]["nvcc"]) == (vendor == "metax")
     assert runtime in extension["libraries"]
     assert any(directory.startswith(f"{tmp_path}/include") for directory in extension["include_dirs"])
+
+    files = [checkout / name for name in extension["sources"]]
+    units = sources.joined_by_directory(files, tmp_path / "units")
+    alone = [unit for unit in units if unit in files]
+    joined = [Path(name) for unit in set(units) - set(alone) for name in unit.read_text().split('"')[1::2]]
+    assert sorted(alone + joined) == sorted(files)
+    assert sorted(alone) == sorted(file for file in files if file.suffix == suffix or "cpu" in file.stem)
 
 
 def test_the_sdist_has_all_that_a_build_reads(checkout, tmp_path):
