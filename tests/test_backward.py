@@ -58,7 +58,7 @@ def check_softmax(x, scale=1.0):
 
 
 def test_softmax_at_every_short_width(dtype, device):
-    for width in range(1, 130):
+    for width in range(1, 150):
         check_softmax(wide((min(width, 20), width), dtype, device), scale=0.1)
 
 

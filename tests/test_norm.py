@@ -44,7 +44,7 @@ def check(rows, weight, grads=None, **options):
 
 @each_residual
 def test_every_short_width(residual_dtype, dtype, device):
-    for width in range(1, 130):
+    for width in range(1, 150):
         check(operands((5, width), dtype, device, residual_dtype), wide(width, dtype, device))
 
 
@@ -74,6 +74,20 @@ def test_enough_rows_to_fill_a_gpu(shape, residual_dtype, dtype, device):
 def test_enough_short_rows_to_fill_a_gpu_many_times(width, residual_dtype):
     rows = operands((40_000_003 // width, width), torch.bfloat16, "cuda", residual_dtype)
     check(rows, wide(width, torch.bfloat16, "cuda"))
+
+
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize(
+    "width",
+    [7, 65, 81, 100, 143, 145, 271, 273, 542, 1500, 4097, 4351, 4353, 6527, 6529, 17_407, 69_631, 69_633],
+)
+def test_many_rows_that_are_not_aligned(width, residual_dtype, dtype):
+    """In the backward a team must keep its alignment from row to row, wherever the tensors start."""
+    dense = operands((8_000_003 // width, width), dtype, "cuda", residual_dtype)
+    weight = wide(width, dtype, "cuda")
+    check(dense, weight)
+    check([x[3:] for x in dense], weight)
 
 
 @pytest.mark.parametrize("shape", [(1, 1_000_000), (1_000_000, 1), (300_000, 8)])

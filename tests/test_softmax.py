@@ -26,7 +26,7 @@ def test_infinicore_layouts(layout, mode, dtype, device):
 
 
 def test_every_short_width(dtype, device):
-    for width in range(1, 130):
+    for width in range(1, 150):
         x = strided((2, width, width), None, dtype, device)
         check(x, x)
 
@@ -41,7 +41,7 @@ def test_widths_around_powers_of_two(power, dtype, device):
 def test_enough_rows_to_fill_a_gpu(width, dtype, device):
     """With many rows, a thread takes more columns than it does in the other tests."""
     seq = min(width, 50)
-    check_new(wide((3_000_000 // (width * seq), seq, width), dtype, device))
+    check_new(wide(((300_000 if device == "cpu" else 3_000_000) // (width * seq), seq, width), dtype, device))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (70_000, 1, 3), (2, 3, 2, 4, 9), (2, 1_000_001)])

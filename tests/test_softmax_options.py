@@ -67,7 +67,7 @@ def test_every_combination(softmax, width, dtype, device):
 
 
 def test_every_short_width(dtype, device):
-    for width in range(1, 130):
+    for width in range(1, 150):
         x = wide((2, min(width, 20), width), dtype, device)
         mask = list(masks(x.shape[1:], dtype, device))[width % 2]
         check(causal_softmax, x, mask, window=1 + width // 2, sinks=wide(2, dtype, device))
@@ -85,7 +85,7 @@ def test_widths_around_powers_of_two(power, dtype, device):
 @pytest.mark.parametrize("width", [16, 100, 128, 520, 1023, 2048])
 def test_enough_rows_to_fill_a_gpu(width, dtype, device):
     seq = min(width, 50)
-    x = wide((2, 1_200_000 // (width * seq), seq, width), dtype, device)
+    x = wide((2, (210_000 if device == "cpu" else 1_200_000) // (width * seq), seq, width), dtype, device)
     for mask, softcap in zip(masks((2, 1, seq, width), dtype, device), [5.0, None, 50.0], strict=False):
         sinks = wide(x.shape[1], dtype, device)
         check(causal_softmax, x, mask, scale=0.1, window=width - 7, softcap=softcap, sinks=sinks)

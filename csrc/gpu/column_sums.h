@@ -3,6 +3,7 @@
 
 #include "gpu/launch.h"
 #include "gpu/reduce.h"
+#include "gpu/row_share.h"
 
 namespace infini::gpu {
 
@@ -53,17 +54,19 @@ struct PartialSums {
   Packed* data;
   int64_t rows;
   int64_t columns;
+  int64_t padded_columns;  // in whole strips: reading a line that was written in part would wait for memory
   bool alternates;
   int log_across;  // a strip is a power of two of packs wide
 
   // A strip is one line of the cache wide. It is narrower where its block would need several batches of
   // loads, and wider where too many blocks would have to wait for a place.
   static PartialSums of(int64_t rows, int64_t columns, int stored_together, const DeviceLimits& limits) {
-    PartialSums sums{nullptr, rows, columns, /*alternates=*/stored_together > kWidth, /*log_across=*/1};
+    PartialSums sums{nullptr, rows, columns, 0, /*alternates=*/stored_together > kWidth, /*log_across=*/1};
     while (sums.across() < kPacksInLine && 2 * sums.strip_packs() <= kBatch * kBlockThreads)
       ++sums.log_across;
     if (sums.across() == 2 && sums.strips() > limits.multiprocessors) ++sums.log_across;
     while (sums.across() < kBlockThreads && sums.strips() > limits.multiprocessors * 7 / 4) ++sums.log_across;
+    sums.padded_columns = sums.strips() * sums.across() * kWidth;
     return sums;
   }
 
@@ -74,12 +77,16 @@ struct PartialSums {
   int64_t strips() const { return ceil_div<int64_t>(columns, across() * kWidth << alternates) << alternates; }
   int64_t bytes() const { return strips() * strip_stride() * sizeof(Packed); }
 
-  // Sums past the last column fill up its pack, which is read whole.
+  // How many columns a tile stores at most. The last one fills up its strip, as far as it has threads.
+  __device__ __forceinline__ int padded(int64_t first_column, int tile_columns) const {
+    const bool is_last = tile_columns > 0 && first_column + tile_columns == columns;
+    return is_last ? padded_columns - first_column : tile_columns;
+  }
+
   template <int kCount>
   __device__ __forceinline__ void store(int64_t row, int64_t column, const Array<A, kCount>& sums) const {
     constexpr int kEach = kCount < kWidth ? kCount : kWidth, kStores = kCount / kEach;
     static_assert(kStores <= 2);
-    if ((column & -kWidth) >= columns) return;
     const uint64_t place = static_cast<uint64_t>(column) / (kStores * kWidth);
 #pragma unroll
     for (int r = 0; r < kStores; ++r) {
@@ -93,6 +100,52 @@ struct PartialSums {
   __device__ __forceinline__ int64_t first_column(uint32_t strip, uint32_t pack) const {
     const int64_t place = (int64_t{strip >> alternates} << log_across) + pack;
     return (alternates ? 2 * place + strip % 2 : place) * kWidth;
+  }
+};
+
+// For teams that deal the columns of a tile out differently, up to kEach to a thread. Their sums meet in
+// shared memory, and leave it in aligned packs of kWidth. Every thread of the block must make the calls.
+template <class A, int kWidth, int kEach>
+struct SumsByColumn {
+  int64_t first_column;
+  int columns;
+
+  template <int kCount, int kPacks>
+  __device__ __forceinline__ void put(const Array<A, kCount> (&sums)[kPacks], Place place) const {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (!place.has(p)) return;
+      const unsigned first = place.column_of(p) - first_column;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        staged()[(first + i) % kWidth][threadIdx.y * packs() + (first + i) / kWidth] = sums[p][i];
+    }
+  }
+
+  // What it stores past the last column is never used.
+  __device__ __forceinline__ void add_up_into(const PartialSums<A>& partials, int64_t row) const {
+    const unsigned stored = partials.padded(first_column, columns) / kWidth;
+    __syncthreads();
+#pragma unroll 1
+    for (unsigned pack = threadIdx.y * blockDim.x + threadIdx.x; pack < stored;
+         pack += blockDim.x * blockDim.y) {
+      Array<A, kWidth> sums{};
+#pragma unroll 4
+      for (unsigned team = 0; team < blockDim.y; ++team) {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sums[i] += staged()[i][team * packs() + min(pack, packs() - 1)];
+      }
+      partials.store(row, first_column + pack * kWidth, sums);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ unsigned packs() const { return ceil_div<unsigned>(columns, kWidth); }
+
+  // As [element][pack], so that neighbouring threads use different banks. A team's packs lie together.
+  static __device__ __forceinline__ auto& staged() {
+    __shared__ A sums[kWidth][kRequiredBlock * kEach / kWidth];
+    return sums;
   }
 };
 

@@ -19,6 +19,15 @@ void visit_dtype(const Arguments&... arguments) {
   infini::visit_dtype<Float16, BFloat16>(arguments...);
 }
 
+// Calls element(i) for each element of a pack.
+template <int kWidth, class Element>
+__device__ __forceinline__ auto each_of(Element element) {
+  Array<decltype(element(0)), kWidth> values;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) values[i] = element(i);
+  return values;
+}
+
 template <int kBytes>
 using Bits = std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
 
@@ -39,11 +48,11 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
   static __device__ __forceinline__ Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
   // Element by element, or zeros. Under a branch, it would wait for its loads before the next pack's start.
-  static __device__ __forceinline__ Pack load_unaligned(const T* from, bool exists) {
+  static __device__ __forceinline__ Pack load_unaligned(const T* from, bool exists, int64_t stride = 1) {
     Pack pack{};
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      const Word element = exists ? Pack<T, 1>::load(from + i).words[0] : 0;
+      const Word element = exists ? Pack<T, 1>::load(from + i * stride).words[0] : 0;
       if constexpr (kIsNarrow) {
         pack.words[i / kPerWord] |= element << i % kPerWord * 8 * sizeof(T);
       } else {
@@ -86,20 +95,21 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     }
     return pack;
   }
+
+  // From the same type, or a narrower one.
+  template <class Other>
+  static __device__ __forceinline__ Pack of(const Pack<Other, kWidth>& other) {
+    if constexpr (std::is_same_v<Other, T>) {
+      return other;
+    } else {
+      return rounded(each_of<kWidth>([&](int i) { return other[i]; }));
+    }
+  }
 };
 
 template <class T>
 __device__ __forceinline__ Acc<T> load_one(const T* from) {
   return Pack<T, 1>::load(from)[0];
-}
-
-// Calls element(i) for each element of a pack.
-template <int kWidth, class Element>
-__device__ __forceinline__ auto each_of(Element element) {
-  Array<decltype(element(0)), kWidth> values;
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) values[i] = element(i);
-  return values;
 }
 
 }  // namespace infini::gpu

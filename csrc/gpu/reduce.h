@@ -65,6 +65,13 @@ struct OverLanes {
   }
 };
 
+// Over up to kShuffleLanes values in shared memory.
+template <class T, class Reduce>
+__device__ __forceinline__ T over_shared(const T* values, unsigned count, T identity, Reduce reduce) {
+  const unsigned lane = threadIdx.x % kShuffleLanes;
+  return reduce(lane < count ? values[lane] : identity, OverLanes{kShuffleLanes});
+}
+
 // Over a team, the blockDim.x threads that share a row: either a power of two up to kShuffleLanes, or a
 // multiple of that. reduce(value, OverLanes) may take several rounds of shuffles; the team meets only once.
 // Nothing guards the shared memory, so a kernel that reduces again counts `turn` up.
@@ -75,11 +82,11 @@ __device__ __forceinline__ T over_team(T value, T identity, Reduce reduce, unsig
   if (blockDim.x <= kShuffleLanes) return value;
 
   __shared__ T of_turns[2][kLargestBlock / kShuffleLanes];
-  const unsigned groups = blockDim.x / kShuffleLanes, lane = threadIdx.x % kShuffleLanes;
+  const unsigned groups = blockDim.x / kShuffleLanes;
   T* const partials = of_turns[turn % 2] + team_in_block * groups;
-  if (lane == 0) partials[threadIdx.x / kShuffleLanes] = value;
+  if (threadIdx.x % kShuffleLanes == 0) partials[threadIdx.x / kShuffleLanes] = value;
   __syncthreads();
-  return reduce(lane < groups ? partials[lane] : identity, OverLanes{kShuffleLanes});
+  return over_shared(partials, groups, identity, reduce);
 }
 
 // The smallest team with that many threads.
@@ -119,8 +126,7 @@ __device__ __forceinline__ T over_cluster(T value, T identity, Reduce reduce, un
       inbox.send(words[w], reinterpret_cast<uint32_t*>(partials + Cluster::rank()) + w, threadIdx.x);
   }
   inbox.wait(turn / 2);
-  const unsigned lane = threadIdx.x % kShuffleLanes;
-  return reduce(lane < Cluster::size() ? partials[lane] : identity, OverLanes{kShuffleLanes});
+  return over_shared(partials, Cluster::size(), identity, reduce);
 }
 
 }  // namespace infini::gpu

@@ -32,9 +32,14 @@ struct RowProgram {
   static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
   static constexpr bool kIsLight = false;            // it has instructions to spare, even on short rows
   static constexpr int kSmallestTeam = 4;            // where a row has that many packs
-  // Each of these costs one more kernel; see gpu/rows.h and gpu/row_shape.h.
-  static constexpr bool kHasShortOddRows = false;
+  // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
+  static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;
+
+  // May add to a tile by loads that wait for their data, once all others are under way. A kernel that loops
+  // has no registers for that, and does not call it.
+  template <class Tile, class Share>
+  __device__ __forceinline__ void load_unaligned(Tile&, const Share&) const {}
 };
 
 // For a program whose summary is one number, which is 0 for no columns.
@@ -85,9 +90,9 @@ struct RowArgs {
   }
 };
 
-// With kWidth > 1 the operands are dense and aligned alike. A row's aligned body then moves in packs, and the
-// few columns before and after it, the edge, go to one thread each.
-template <class Program, int kWidth, int kPacks, Tiling kTiling>
+// With kWidth > 1 the operands are dense and aligned alike. A row's Body then moves in packs, and a thread
+// takes up to kEdges columns of its edge.
+template <class Program, int kWidth, int kPacks, Tiling kTiling, int kEdges>
 __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowArgs<Program> args) {
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
   using Index = std::conditional_t<kLoops, int64_t, int>;
@@ -99,12 +104,15 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
   const auto whole = args.template whole_row<Index, (kWidth > 1)>(row);
 
   const int lane = threadIdx.x;
-  const Index to_alignment =
-      (0 - reinterpret_cast<uintptr_t>(whole.starts[0])) / Program::Elements::bytes(0) % kWidth;
-  const Index body_begin = min(to_alignment, whole.end);
+  using First = typename Program::Elements::template Of<0>;
+  auto aligned = Body<Index>::template of<kWidth>(reinterpret_cast<const First*>(whole.starts[0]), whole.end);
+  if constexpr (kEdges > 1) {  // they spare the team a last round of packs that would be nearly empty
+    const int round = blockDim.x * kWidth;
+    aligned.cut_to((whole.end - kEdges * static_cast<int>(blockDim.x) + round - 1) & -round);
+  }
+  const Index body_begin = aligned.begin, edge_column = aligned.edge_column();
   auto body = whole;
-  body.end = body_begin + ((whole.end - body_begin) & -kWidth);
-  const Index edge_column = lane < body_begin ? lane : body.end + lane - body_begin;
+  body.end = aligned.end;
   Index held = kClustered ? Cluster::rank() : 0;
   const bool has_edge = kWidth > 1 && held == 0 && edge_column < whole.end;
 
@@ -112,10 +120,14 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
   const auto share_of_tile = [&](Index t) {
     return body.template share_from<kWidth, kPacks>(first_column + t * tile_columns);
   };
-  const auto share_of_edge = [&] { return whole.template share_from<1, 1>(edge_column); };
+  const auto share_of_edge = [&] {
+    auto share = whole.template share_from<1, kEdges>(edge_column);
+    if constexpr (kEdges > 1) share.step = aligned.edge_step();
+    return share;
+  };
 
   using Tile = typename Program::template Tile<Share<Program, kWidth, kPacks>>;
-  using EdgeTile = typename Program::template Tile<Share<Program, 1, 1>>;
+  using EdgeTile = typename Program::template Tile<Share<Program, 1, kEdges>>;
   const auto summarise = [&](auto& tile, const auto& share) {
     share.clear_beside_window();
     return tile.summarise(program, share);
@@ -125,6 +137,7 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
   Tile tile(program, first_share);
   EdgeTile edge;
   if (has_edge) edge = EdgeTile(program, share_of_edge());
+  if constexpr (!kLoops) program.load_unaligned(tile, first_share);
 
   auto summary = summarise(tile, first_share);
   if (has_edge) summary = program.merge(summary, summarise(edge, share_of_edge()));

@@ -16,6 +16,10 @@ struct RowShape {
   bool wants_full_blocks = false;
 };
 
+// An edge beside packs of 8 has up to 14 columns, and a short row has no use for so many threads. It can
+// give 8 threads two packs and two columns of the edge each.
+inline constexpr int kLongestWithTwoEdges = 8 * (2 * 8 + 2);
+
 // The packs that a program lets a thread hold.
 struct PackCounts {
   int good;   // a power of two

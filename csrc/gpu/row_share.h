@@ -65,9 +65,14 @@ struct Share {
     Packs<T> packs{};
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (sees(p)) packs[p] = Pack<T, kWidth>::load(own + p * step * stride);
+      if (sees(p)) packs[p] = Pack<T, kWidth>::load(own + offset(p, stride));
     }
     return packs;
+  }
+
+  template <class T>
+  __device__ __forceinline__ Packs<T> load_unaligned_from(const T* own) const {
+    return each_of<kPacks>([&](int p) { return Pack<T, kWidth>::load_unaligned(own + p * step, sees(p)); });
   }
 
   template <int kOperand>
@@ -82,13 +87,8 @@ struct Share {
     using Packed = Pack<Side, kWidth>;
     if (kWidth > 1) stride = 1;
     const Side* const own = side_row + column * stride;
-    Packs<Side> packs;
-    if (kWidth == 1 || Packed::is_aligned(own)) {
-      packs = load_from(own, stride);
-    } else {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) packs[p] = Packed::load_unaligned(own + p * step, sees(p));
-    }
+    const Packs<Side> packs =
+        kWidth == 1 || Packed::is_aligned(own) ? load_from(own, stride) : load_unaligned_from(own);
     for_each_visible(
         [&](int p) { values[p] = each_of<kWidth>([&](int i) { return convert(packs[p][i]); }); });
   }
@@ -136,7 +136,48 @@ struct Share {
 
   template <int kOperand>
   __device__ __forceinline__ Element<kOperand>* address(int p) const {
-    return reinterpret_cast<Element<kOperand>*>(first[kOperand]) + p * step * column_strides[kOperand];
+    return reinterpret_cast<Element<kOperand>*>(first[kOperand]) + offset(p, column_strides[kOperand]);
+  }
+
+  // Wider packs are dense. For single elements, one 64-bit multiplication serves them all.
+  __device__ __forceinline__ int64_t offset(int p, int64_t stride) const {
+    return kWidth > 1 ? p * step : p * (step * stride);
+  }
+};
+
+// Where a thread's packs lie in a row.
+struct Place {
+  int64_t column;  // of the first
+  int step;        // from one to the next
+  int columns;     // from the first on
+
+  __device__ __forceinline__ bool has(int p) const { return p * step < columns; }
+  __device__ __forceinline__ int64_t column_of(int p) const { return column + p * step; }
+};
+
+// The part of a dense run of columns that moves in aligned packs. The few columns before and after it are the
+// edge, and go to the team's threads in turn.
+template <class Index>
+struct Body {
+  Index begin;
+  Index end;
+
+  template <int kWidth, class T>
+  static __device__ __forceinline__ Body of(const T* first, Index columns) {
+    const Index to_alignment = (0 - reinterpret_cast<uintptr_t>(first)) / sizeof(T) % kWidth;
+    const Index begin = min(to_alignment, columns);
+    return {begin, begin + ((columns - begin) & -kWidth)};
+  }
+
+  __device__ __forceinline__ void cut_to(Index columns) { end = min(end, begin + columns); }
+
+  // A thread's first two lie edge_step() apart.
+  __device__ __forceinline__ Index edge_column(int turn = 0) const {
+    const int index = threadIdx.x + turn * blockDim.x;
+    return index < begin ? index : end + index - begin;
+  }
+  __device__ __forceinline__ int edge_step() const {
+    return static_cast<int>(edge_column(1) - edge_column());
   }
 };
 

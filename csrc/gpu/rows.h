@@ -8,14 +8,14 @@
 
 namespace infini::gpu {
 
-template <int kWidth, int kPacks, Tiling kTiling, class Program, class Rows>
+template <int kWidth, int kPacks, Tiling kTiling, int kEdges = 1, class Program, class Rows>
 void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
   constexpr int kSmallestBlock = kPacks == 1 ? 128 : 64;  // smaller ones would end faster than they can start
   static_assert(kSmallestBlock % kWaveLanes == 0 && Program::kBlockLimit % kWaveLanes == 0);
   const int block = shape.wants_full_blocks ? kBlockThreads : kSmallestBlock;
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : block / shape.team;
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
-    launch(row_kernel<Program, kWidth, kPacks, kTiling>, ceil_div(piece.count, teams) * shape.blocks,
+    launch(row_kernel<Program, kWidth, kPacks, kTiling, kEdges>, ceil_div(piece.count, teams) * shape.blocks,
            dim3(shape.team, teams), target,
            RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
            shape.blocks);
@@ -67,13 +67,15 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
 
   const RowSizes sizes{rows.layout.count(), rows.columns / kWidth, has_edges<Elements>(rows) ? 2 * kWidth : 1,
                        Program::kSmallestTeam};
-  if constexpr (kWidth == 8 && Program::kHasShortOddRows) {
+  if constexpr (kWidth == 8 && Program::kLongestInPairs > 0) {
     // The edges of wide packs would take more threads than these rows have packs.
-    constexpr int kPairs = 8, kLongestRow = 72;
-    if (sizes.edge_threads > 1 && rows.columns <= kLongestRow) {
-      const RowShape shape{Tiling::kOne, rows.columns <= kLongestRow / 2 ? 4 : 8, kPairs};
+    constexpr int kPairs = 8, kLongestForFour = 36;
+    if (sizes.edge_threads > 1 && rows.columns <= Program::kLongestInPairs) {
+      const RowShape shape{Tiling::kOne, rows.columns <= kLongestForFour ? 4 : 8, kPairs};
       return launch_rows<2, kPairs, Tiling::kOne>(program, rows, shape, target);
     }
+    if (sizes.edge_threads > 1 && rows.columns <= kLongestWithTwoEdges)
+      return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, {Tiling::kOne, 8, 2}, target);
   }
 
   const RowShape shape = shape_for(sizes, kCounts, limits);

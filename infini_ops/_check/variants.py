@@ -144,8 +144,8 @@ def variants() -> Iterator[Variant]:
         details = f"{dim} channels, {algo.name}" + ", float32 tables" * wide_tables
         yield Variant("rope", details, functools.partial(_rope, dim, algo, wide_tables))
 
-    # Pairs; part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; strides; a loop.
-    lengths = [3.3, 8, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3]
+    # Pairs; two edges; part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; strides; a loop.
+    lengths = [3.3, 8, 12.3, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3]
     batches = [(packs, 1, 2) for packs in lengths] + [(5, 2, 2), (4800, 2, 2), (66_000.3, 1, 1)]
     kinds = ["plain", "bool mask, window", "mask, softcap, sinks", "float32 mask"]
     cases = [(kind, *sizes) for kind in kinds for sizes in batches]
@@ -155,12 +155,17 @@ def variants() -> Iterator[Variant]:
         details = f"{kind}, {2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("softmax", details, functools.partial(_softmax, kind, packs, step, batch))
 
-    shapes = [(packs, 1) for packs in [3.3, 8, 70.3, 200, 400, 800, 1600, 3200, 33_000]] + [(1200, 2)]
+    shapes = [(packs, 1) for packs in [3.3, 8, 12.3, 70.3, 200, 400, 800, 1600, 3200, 33_000]] + [(1200, 2)]
     kinds = ["plain", "float32 weight", "residual", "float32 residual"]
     cases = [(kind, packs, step, 2) for kind in kinds for packs, step in shapes]
     # Enough rows that the backward's teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
-    cases += [("plain", 8, 1, 18_000), ("plain", 2100, 1, 65)]
+    cases += [
+        ("plain", 8, 1, 18_000),
+        ("plain", 2100, 1, 65),
+        ("plain", 2100.3, 1, 65),
+        ("residual", 70.3, 1, 600),
+    ]
     cases += [(kind, 256, 1, 600) for kind in kinds if "residual" in kind]
     for kind, packs, step, batch in cases:
         details = f"{kind}, {2 * batch} rows of {packs} packs, stride {step}"

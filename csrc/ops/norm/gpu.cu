@@ -12,7 +12,8 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum>;
-  static constexpr bool kIsLight = true, kHasShortOddRows = true;
+  static constexpr bool kIsLight = true;
+  static constexpr int kLongestInPairs = 36;
   static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
   static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
@@ -21,6 +22,23 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   NormWeight weight;
 
   __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
+
+  __device__ __forceinline__ bool weight_is_like_x() const {
+    return weight.values.type == Side::Type::kMain && weight.stride == 1;
+  }
+
+  template <class Share>
+  __device__ __forceinline__ const T* weights_of(const Share& share) const {
+    return static_cast<const T*>(weight.values.data) + share.column;
+  }
+
+  // Short rows of one wave then all write in the same way. Long ones are faster with their weights late.
+  template <class Tile, class Share>
+  __device__ __forceinline__ void load_unaligned(Tile& tile, const Share& share) const {
+    if (Share::kWidth == 1 || Share::kPacks > 2 || tile.holds_weights || !weight_is_like_x()) return;
+    tile.weights = share.load_unaligned_from(weights_of(share));
+    tile.holds_weights = true;
+  }
 
   template <class Share>
   struct Tile {
@@ -43,10 +61,9 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
       } else {
         sum = x;
       }
-      const NormWeight& weight = program.weight;
-      const T* const own = static_cast<const T*>(weight.values.data) + share.column;
-      holds_weights = kHasRoomForWeights && weight.values.type == Side::Type::kMain && weight.stride == 1 &&
-                      gpu::Pack<T, kWidth>::is_aligned(own);
+      const T* const own = program.weights_of(share);
+      holds_weights =
+          kHasRoomForWeights && program.weight_is_like_x() && gpu::Pack<T, kWidth>::is_aligned(own);
       if (holds_weights) weights = share.load_from(own);
     }
 
@@ -74,8 +91,8 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
       };
       if (holds_weights) return share.for_each_visible([&](int p) { write_pack(p, weights[p]); });
       share.for_each_visible([&](int p) {
-        write_pack(p, load_weights<T, A, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
-                                                                         share.column + p * share.step));
+        write_pack(p, load_weights<T, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
+                                                                      share.column + p * share.step));
       });
     }
   };

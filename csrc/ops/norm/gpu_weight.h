@@ -13,26 +13,17 @@ void must_suit_weight(gpu::PackWidth<kFull>& width, const NormWeight& weight) {
   width.must_be_dense(weight.stride);
 }
 
-// The kWidth elements from `column` on, as Held: the type of the arithmetic, or T for a weight that is known
-// to have it. Unless kSuits, the weight need not be dense or aligned there.
-template <class T, class Held, int kWidth, bool kSuits = true>
-__device__ __forceinline__ gpu::Pack<Held, kWidth> load_weights(const NormWeight& weight, int64_t column) {
-  using Result = gpu::Pack<Held, kWidth>;
-  if constexpr (!std::is_same_v<Held, Acc<T>>) {
-    static_assert(kSuits && kWidth > 1);
-    return Result::load(static_cast<const T*>(weight.values.data) + column);
-  } else {
-    return weight.values.visit_present<T>([&](const auto* all) {
-      using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
-      const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
-      if (kSuits || (weight.stride == 1 && Packed::is_aligned(first))) {
-        const Packed pack = Packed::load(first);
-        return Result::rounded(gpu::each_of<kWidth>([&](int i) { return pack[i]; }));
-      }
-      return Result::rounded(
-          gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
-    });
-  }
+// The kWidth elements from `column` on. Unless kSuits, the weight need not be dense or aligned there.
+template <class T, int kWidth, bool kSuits = true>
+__device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeight& weight, int64_t column) {
+  using Result = gpu::Pack<Acc<T>, kWidth>;
+  return weight.values.visit_present<T>([&](const auto* all) {
+    using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
+    const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
+    if (kSuits || (weight.stride == 1 && Packed::is_aligned(first))) return Result::of(Packed::load(first));
+    return Result::rounded(
+        gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
+  });
 }
 
 }  // namespace infini

@@ -127,8 +127,8 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
     if (index != threadIdx.x) chunk = load_chunk(index), turn = load_turn(chunk);
     if (part.is_normed()) {
       const gpu::Pack<A, kWidth> weights[] = {
-          load_weights<T, A, kWidth>(part.weight, chunk.channel[0]),
-          load_weights<T, A, kWidth>(part.weight, chunk.has_second_pack ? chunk.channel[1] : 0)};
+          load_weights<T, kWidth>(part.weight, chunk.channel[0]),
+          load_weights<T, kWidth>(part.weight, chunk.has_second_pack ? chunk.channel[1] : 0)};
 #pragma unroll
       for (int h = 0; h < kGroupHeads; ++h) {
         const A inverse_rms = args.norm.inverse_rms(squares[h]);

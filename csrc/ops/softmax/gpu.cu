@@ -19,7 +19,8 @@ struct Softmax : gpu::RowProgram {
   using Params = SoftmaxParams<kHasOptions>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, T>;
-  static constexpr bool kHasWindow = kHasOptions, kHasShortOddRows = true;
+  static constexpr bool kHasWindow = kHasOptions;
+  static constexpr int kLongestInPairs = kHasOptions ? 36 : 72;
   static constexpr bool kTakesSparePack = kHasOptions && sizeof(T) == 2;  // these are bound by instructions
   static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = kHasOptions ? sizeof(A) : sizeof(T);

@@ -12,7 +12,8 @@ struct SoftmaxBackward : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using Params = SoftmaxBackwardParams<kHasOptions, kIsCapped>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, T, T, T>;
-  static constexpr bool kHasWindow = kHasOptions, kHasShortOddRows = true;
+  static constexpr bool kHasWindow = kHasOptions;
+  static constexpr int kLongestInPairs = kHasOptions ? 36 : 72;
   static constexpr int kBlockLimit = kHasOptions ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kBytesKept = (kIsCapped ? 4 : 2) * sizeof(T);  // a power of two
 
