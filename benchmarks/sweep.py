@@ -27,12 +27,8 @@ WHOLE_PACKS = sorted(
     {*POWERS, *(width + 8 for width in POWERS[:-1]), *(width * 3 // 2 for width in POWERS[:-1])}
 )
 ODD = sorted({*(width + 1 for width in POWERS[:-1]), *(width - 1 for width in POWERS[1:])})
-# From a head to a wide model. Many models have 5 or 7 times a power of two.
-NORM_WIDTHS = sorted(
-    width
-    for width in {*WHOLE_PACKS, *(width * n // 4 for width in POWERS for n in (5, 7))}
-    if 64 <= width <= 16384
-)
+# Many models have 5, 7 or 9 times a power of two.
+NORM_WIDTHS = sorted({*WHOLE_PACKS, *(width * n // 8 for width in POWERS[2:] for n in (9, 10, 14))})
 
 
 def curve(sizes: Iterable[int], workload: Callable[[int], Workload]) -> Curve:
@@ -58,27 +54,32 @@ def over_widths(widths: list[int]) -> dict[str, Curve]:
     }
 
 
-def at_40_megabytes(kind: Callable[[int, int], Workload]) -> Curve:
-    """Where a call's fixed costs still show."""
+def at_40_megabytes(kind: Callable[[int, int], Workload], widths: list[int]) -> Curve:
+    """From a head to a wide model, where a call's fixed costs still show."""
 
     def workload(width: int) -> Workload:
         one, two = (kind(rows, width).bytes_moved(torch.bfloat16) for rows in (1, 2))
         return kind(-(-40_000_000 // (two - one)), width)
 
-    return curve(NORM_WIDTHS, workload)
+    return curve((width for width in widths if 64 <= width <= 16384), workload)
+
+
+def norms_at_40_megabytes(widths: list[int]) -> dict[str, Curve]:
+    return {
+        "rms_norm": at_40_megabytes(RMSNorm, widths),
+        "rms_norm backward": at_40_megabytes(RMSNormBackward, widths),
+        "add_rms_norm": at_40_megabytes(AddRMSNorm, widths),
+        "add_rms_norm backward": at_40_megabytes(functools.partial(RMSNormBackward, adds=True), widths),
+        "silu_and_mul_fp8": at_40_megabytes(QuantisedSwiGLU, widths),
+    }
 
 
 # By what is swept, then by operator.
 SWEEPS: dict[str, dict[str, Curve]] = {
     "Width, a multiple of 8": over_widths(WHOLE_PACKS),
     "Width, odd": over_widths(ODD),
-    "Width, at 40 MB": {
-        "rms_norm": at_40_megabytes(RMSNorm),
-        "rms_norm backward": at_40_megabytes(RMSNormBackward),
-        "add_rms_norm": at_40_megabytes(AddRMSNorm),
-        "add_rms_norm backward": at_40_megabytes(functools.partial(RMSNormBackward, adds=True)),
-        "silu_and_mul_fp8": at_40_megabytes(QuantisedSwiGLU),
-    },
+    "Width, a multiple of 8, at 40 MB": norms_at_40_megabytes(NORM_WIDTHS),
+    "Width, odd, at 40 MB": norms_at_40_megabytes(ODD),
     "Tokens": {
         "silu_and_mul": curve(TOKENS, lambda tokens: PackedSwiGLU(tokens, 14336)),
         "causal_softmax": curve(TOKENS, lambda tokens: CausalSoftmax(8 * tokens, 1, 4096)),
