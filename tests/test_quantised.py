@@ -36,7 +36,9 @@ def test_long_rows(width, dtype, device):
     check(wide((3, 2 * width), dtype, device))
 
 
-@pytest.mark.parametrize("shape", [(70_000, 32), (4000, 1536), (300, 28672)])
+@pytest.mark.parametrize(
+    "shape", [(70_000, 32), (4000, 1536), (300, 28672), (20_000, 130), (4000, 1538), (300, 28674)]
+)
 def test_enough_rows_to_fill_a_gpu(shape, dtype, device):
     check(wide((shape[0] // 50, shape[1]) if device == "cpu" else shape, dtype, device))
 
@@ -55,7 +57,13 @@ def test_layouts(shape, strides, offset, dtype, device):
     check(strided(shape, strides, dtype, device, offset))
 
 
-@pytest.mark.parametrize("width", [8, 37, 20_000])
+@pytest.mark.parametrize("width", [24, 101, 1028, 4099])
+def test_every_alignment_of_gate_and_up(width, dtype, device):
+    for offset in range(8):
+        check(strided((9, 2 * width), (2 * width + 1, 1), dtype, device, offset))
+
+
+@pytest.mark.parametrize("width", [8, 37, 1001, 20_000])
 def test_special_rows(width, dtype, device):
     gate_up = wide((6, 2 * width), dtype, device)
     gate_up[0], gate_up[1, width:], gate_up[2, 3], gate_up[3, 5] = 0, 0, math.nan, math.inf

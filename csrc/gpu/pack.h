@@ -62,6 +62,26 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     return pack;
   }
 
+  // Likewise for dense 16-bit elements, in fewer loads: the words that are surely whole, and two elements.
+  static __device__ __forceinline__ Pack load_by_words(const T* from, bool exists) {
+    static_assert(kPerWord == 2);
+    constexpr int kWhole = kWidth / 2 - 1;
+    const bool is_odd = !Pack<T, 2>::is_aligned(from);
+    const auto element = [&](int i) -> Word { return exists ? Pack<T, 1>::load(from + i).words[0] : 0; };
+    const Word spare = element(is_odd ? 0 : kWidth - 2), last = element(kWidth - 1);
+    Pack pack;
+    Word before = spare << 16;
+#pragma unroll
+    for (int i = 0; i <= kWhole; ++i) {
+      const Word word = i == kWhole ? (is_odd ? last : spare | last << 16)
+                        : exists    ? Pack<T, 2>::load(from + is_odd + 2 * i).words[0]
+                                    : 0;
+      pack.words[i] = (uint64_t{word} << 32 | before) << 16 * is_odd >> 32;
+      before = word;
+    }
+    return pack;
+  }
+
   // Or the compiler keeps widened float16s from one use to the next, and runs out of registers. It widens
   // bfloat16s again by itself.
   __device__ __forceinline__ void stay_packed() {

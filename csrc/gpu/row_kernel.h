@@ -90,8 +90,8 @@ struct RowArgs {
   }
 };
 
-// With kWidth > 1 the operands are dense and aligned alike. A row's Body then moves in packs, and a thread
-// takes up to kEdges columns of its edge.
+// With kWidth > 1 the operands are dense. A row's Body, by the first one's alignment, then moves in packs,
+// and a thread takes up to kEdges columns of its edge.
 template <class Program, int kWidth, int kPacks, Tiling kTiling, int kEdges>
 __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowArgs<Program> args) {
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;

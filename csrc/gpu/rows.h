@@ -50,21 +50,19 @@ bool has_edges(const Rows& rows) {
 }
 
 template <class Program>
-void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target,
-              bool sides_allow_packs = true) {
+DeviceLimits limits_for(GpuTarget target) {
+  DeviceLimits limits = device_limits(target.device);
+  limits.block_threads = std::min(limits.block_threads, Program::kBlockLimit);
+  return limits;
+}
+
+// Rows must be dense. Their packs are aligned in the first operand, and any that is aligned otherwise is the
+// program's to load.
+template <class Program>
+void run_rows_in_packs(const Program& program, const typename Program::Rows& rows, GpuTarget target) {
   using Elements = typename Program::Elements;
   constexpr int kWidth = Elements::kWidth;
   constexpr PackCounts kCounts = pack_counts<Program>();
-  DeviceLimits limits = device_limits(target.device);
-  limits.block_threads = std::min(limits.block_threads, Program::kBlockLimit);
-
-  if (!sides_allow_packs || !moves_in_packs<Elements>(rows)) {
-    constexpr int kElements = 8;
-    const int team =
-        team_for(std::min<int64_t>(ceil_div<int64_t>(rows.columns, kElements), limits.block_threads));
-    return launch_rows<1, kElements, Tiling::kLoop>(program, rows, {Tiling::kLoop, team, kElements}, target);
-  }
-
   const RowSizes sizes{rows.layout.count(), rows.columns / kWidth, has_edges<Elements>(rows) ? 2 * kWidth : 1,
                        Program::kSmallestTeam};
   if constexpr (kWidth == 8 && Program::kLongestInPairs > 0) {
@@ -78,7 +76,7 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
       return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, {Tiling::kOne, 8, 2}, target);
   }
 
-  const RowShape shape = shape_for(sizes, kCounts, limits);
+  const RowShape shape = shape_for(sizes, kCounts, limits_for<Program>(target));
   if (shape.tiling == Tiling::kLoop)
     return launch_rows<kWidth, kCounts.good / 2, Tiling::kLoop>(program, rows, shape, target);
   if constexpr (kHasClusters) {
@@ -93,6 +91,17 @@ void run_rows(const Program& program, const typename Program::Rows& rows, GpuTar
   visit_power_of_two<kCounts.most>(shape.packs, [&](auto kPacks) {
     launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
   });
+}
+
+template <class Program>
+void run_rows(const Program& program, const typename Program::Rows& rows, GpuTarget target,
+              bool sides_allow_packs = true) {
+  if (sides_allow_packs && moves_in_packs<typename Program::Elements>(rows))
+    return run_rows_in_packs(program, rows, target);
+  constexpr int kElements = 8;
+  const int team = team_for(std::min<int64_t>(ceil_div<int64_t>(rows.columns, kElements),
+                                              limits_for<Program>(target).block_threads));
+  launch_rows<1, kElements, Tiling::kLoop>(program, rows, {Tiling::kLoop, team, kElements}, target);
 }
 
 }  // namespace infini::gpu

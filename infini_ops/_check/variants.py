@@ -171,7 +171,8 @@ def variants() -> Iterator[Variant]:
         details = f"{kind}, {2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("rms_norm", details, functools.partial(_norm, kind, packs, step, batch))
 
-    for packs, step in shapes:
+    # Where gate and up are aligned differently, each launch shape has a kernel of its own.
+    for packs, step in [*shapes, *((packs + 0.3, 1) for packs in [800, 1600, 3200, 33_000])]:
         yield Variant(
             "silu_and_mul_fp8", f"{packs} packs, stride {step}", functools.partial(_quantised, packs, step)
         )

@@ -7,13 +7,16 @@ namespace infini {
 namespace {
 
 // A row is summarised by the bits of its largest magnitude; as an integer, NaN is the largest of all.
-template <class T>
+// Unless kIsAligned, gate and up may lie at any distance from the packs of the output.
+template <class T, bool kIsAligned>
 struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
   using A = float;  // of what is kept; the activation itself has T's arithmetic
   using Params = QuantisedGluParams;
   using Rows = Params::Rows;
   using Elements = gpu::Elements<gpu::Float8, T, T>;
-  static constexpr int kBytesKept = 2 * sizeof(T);
+  // Unaligned packs arrive in more registers, and two a thread are then faster than four.
+  static constexpr int kBytesKept = (kIsAligned ? 2 : 4) * sizeof(T);
+  static constexpr int kLongestInPairs = kIsAligned ? 0 : 36;
 
   float* scales;
 
@@ -29,7 +32,20 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
     Tile() = default;
 
     __device__ __forceinline__ Tile(const QuantisedGlu&, const Share& share)
-        : up(share.template load<Params::kUp>()), gate(share.template load<Params::kGate>()) {}
+        : up(load<Params::kUp>(share)), gate(load<Params::kGate>(share)) {}
+
+    template <int kOperand>
+    static __device__ __forceinline__ auto load(const Share& share) {
+      if constexpr (kIsAligned || Share::kWidth == 1) {
+        return share.template load<kOperand>();
+      } else if constexpr (Share::kWidth == 8) {
+        return gpu::each_of<Share::kPacks>([&](int p) {
+          return gpu::Pack<T, 8>::load_by_words(share.template address<kOperand>(p), share.sees(p));
+        });
+      } else {
+        return share.load_unaligned_from(share.template address<kOperand>(0));
+      }
+    }
 
     __device__ __forceinline__ Summary summarise(const QuantisedGlu&, const Share& share) {
       Summary largest = 0;
@@ -57,7 +73,12 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
 
 void run_kernel(const QuantisedGluParams& params, GpuTarget target) {
   gpu::visit_dtype(params.rows.dtype, [&](auto tag) {
-    gpu::run_rows(QuantisedGlu<typename decltype(tag)::type>{{}, params.scales}, params.rows, target);
+    using T = typename decltype(tag)::type;
+    using Aligned = QuantisedGlu<T, true>;
+    const auto& rows = params.rows;
+    if (rows.column_strides[params.kUp] == 1 && !gpu::moves_in_packs<typename Aligned::Elements>(rows))
+      return gpu::run_rows_in_packs(QuantisedGlu<T, false>{{}, params.scales}, rows, target);
+    gpu::run_rows(Aligned{{}, params.scales}, rows, target);
   });
 }
 
