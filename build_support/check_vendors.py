@@ -46,7 +46,7 @@ class Job:
         return not failed
 
 
-def nvidia_jobs() -> Iterator[Job]:
+def nvidia_jobs(architectures: list[str]) -> Iterator[Job]:
     flags = [
         "-std=c++17",
         *cpp_extension.COMMON_NVCC_FLAGS,
@@ -54,7 +54,7 @@ def nvidia_jobs() -> Iterator[Job]:
         f"-I{sources.CSRC}",
         "-Werror=all-warnings",
     ]
-    numbers = [name.replace(".", "") for name in NVIDIA_ARCHITECTURES]
+    numbers = [name.replace(".", "") for name in architectures]
     flags += [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
     for source in sources.find("gpu_sources"):
         yield Job(" ".join(f"sm_{number}" for number in numbers), source, ["nvcc", *flags])
@@ -106,6 +106,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("old_cuda", type=Path, help="where CUDA 11.7's runtime and nvcc wheels are installed")
     parser.add_argument("--unoptimised", action="store_true", help="is faster; needs CUDA 12.9")
+    parser.add_argument(
+        "--nvidia",
+        type=lambda names: names.split(","),
+        default=NVIDIA_ARCHITECTURES,
+        metavar="7.5,12.0",
+        help="the architectures for nvcc",
+    )
     options = parser.parse_args()
     if missing := [compiler for compiler in ("nvcc", "hipcc") if not shutil.which(compiler)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
@@ -113,7 +120,7 @@ def main() -> int:
     workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(workers) as pool:
         scratch = Path(directory)
-        jobs = [*rocm_jobs(scratch), *nvidia_jobs(), *metax_jobs(options.old_cuda, scratch)]
+        jobs = [*rocm_jobs(scratch), *nvidia_jobs(options.nvidia), *metax_jobs(options.old_cuda, scratch)]
         passed = list(pool.map(lambda job: job.run(scratch, not options.unoptimised), jobs))
     return 0 if all(passed) else 1
 
