@@ -144,7 +144,8 @@ def variants() -> Iterator[Variant]:
         details = f"{dim} channels, {algo.name}" + ", float32 tables" * wide_tables
         yield Variant("rope", details, functools.partial(_rope, dim, algo, wide_tables))
 
-    # Pairs; two edges; part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster; strides; a loop.
+    # Pairs; two edges; part of a wave, half of one and a whole one; 1 to 8 packs a thread; a cluster;
+    # strides; a loop.
     lengths = [3.3, 8, 12.3, 24.3, 32, 50.3, 70.3, 256, 300.3, 600.3, 1200.3, 2400.3, 4800.3]
     batches = [(packs, 1, 2) for packs in lengths] + [(5, 2, 2), (4800, 2, 2), (66_000.3, 1, 1)]
     kinds = ["plain", "bool mask, window", "mask, softcap, sinks", "float32 mask"]
