@@ -65,7 +65,7 @@ def nvidia_jobs(architectures: list[str]) -> Iterator[Job]:
     yield Job("torch's CUDA headers", sources.CSRC / "binding" / "device.cpp", ["nvcc", *glue, *includes])
 
 
-def rocm_jobs(scratch: Path) -> Iterator[Job]:
+def rocm_jobs(architectures: list[str], scratch: Path) -> Iterator[Job]:
     """hipify is called as torch's CUDAExtension calls it."""
     tree = sources.copy_for_hipify(scratch)
     originals = [str(path) for path in sources.find("gpu_sources", tree)]
@@ -80,9 +80,9 @@ def rocm_jobs(scratch: Path) -> Iterator[Job]:
         hipify_extra_files_only=True,
     )
     flags = [*cpp_extension.COMMON_HIP_FLAGS, *cpp_extension.COMMON_HIPCC_FLAGS, *Gpu("rocm", "", []).flags]
-    flags += ["-std=c++17", "-Werror", f"-I{tree}", *(f"--offload-arch={name}" for name in AMD_ARCHITECTURES)]
+    flags += ["-std=c++17", "-Werror", f"-I{tree}", *(f"--offload-arch={name}" for name in architectures)]
     for original in originals:
-        yield Job(" ".join(AMD_ARCHITECTURES), Path(results[original].hipified_path), ["hipcc", *flags])
+        yield Job(" ".join(architectures), Path(results[original].hipified_path), ["hipcc", *flags])
 
 
 def metax_jobs(old_cuda: Path, scratch: Path) -> Iterator[Job]:
@@ -106,13 +106,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("old_cuda", type=Path, help="where CUDA 11.7's runtime and nvcc wheels are installed")
     parser.add_argument("--unoptimised", action="store_true", help="is faster; needs CUDA 12.9")
-    parser.add_argument(
-        "--nvidia",
-        type=lambda names: names.split(","),
-        default=NVIDIA_ARCHITECTURES,
-        metavar="7.5,12.0",
-        help="the architectures for nvcc",
-    )
+    for vendor, architectures in (("nvidia", NVIDIA_ARCHITECTURES), ("amd", AMD_ARCHITECTURES)):
+        parser.add_argument(
+            f"--{vendor}",
+            type=lambda names: names.split(","),
+            default=",".join(architectures),
+            help="the architectures to compile for (default: %(default)s)",
+        )
     options = parser.parse_args()
     if missing := [compiler for compiler in ("nvcc", "hipcc") if not shutil.which(compiler)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
@@ -120,7 +120,11 @@ def main() -> int:
     workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(workers) as pool:
         scratch = Path(directory)
-        jobs = [*rocm_jobs(scratch), *nvidia_jobs(options.nvidia), *metax_jobs(options.old_cuda, scratch)]
+        jobs = [
+            *rocm_jobs(options.amd, scratch),
+            *nvidia_jobs(options.nvidia),
+            *metax_jobs(options.old_cuda, scratch),
+        ]
         passed = list(pool.map(lambda job: job.run(scratch, not options.unoptimised), jobs))
     return 0 if all(passed) else 1
 
