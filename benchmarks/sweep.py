@@ -29,6 +29,7 @@ WHOLE_PACKS = sorted(
 ODD = sorted({*(width + 1 for width in POWERS[:-1]), *(width - 1 for width in POWERS[1:])})
 # Many models have 5, 7 or 9 times a power of two.
 NORM_WIDTHS = sorted({*WHOLE_PACKS, *(width * n // 8 for width in POWERS[2:] for n in (9, 10, 14))})
+ODD_NORM_WIDTHS = sorted({*ODD, *(width * n // 8 + 1 for width in POWERS[2:] for n in (9, 10, 12, 14))})
 
 
 def curve(sizes: Iterable[int], workload: Callable[[int], Workload]) -> Curve:
@@ -79,7 +80,7 @@ SWEEPS: dict[str, dict[str, Curve]] = {
     "Width, a multiple of 8": over_widths(WHOLE_PACKS),
     "Width, odd": over_widths(ODD),
     "Width, a multiple of 8, at 40 MB": norms_at_40_megabytes(NORM_WIDTHS),
-    "Width, odd, at 40 MB": norms_at_40_megabytes(ODD),
+    "Width, odd, at 40 MB": norms_at_40_megabytes(ODD_NORM_WIDTHS),
     "Tokens": {
         "silu_and_mul": curve(TOKENS, lambda tokens: PackedSwiGLU(tokens, 14336)),
         "causal_softmax": curve(TOKENS, lambda tokens: CausalSoftmax(8 * tokens, 1, 4096)),

@@ -15,6 +15,11 @@ each_residual = pytest.mark.parametrize(
 )
 
 
+# On both sides of the widths at which a row with edges gets more threads or blocks, or another kernel.
+SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 542, 545, 577, 1500, 2563]
+LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 8703, 8705, 17_407, 52_223, 52_225, 69_631, 69_633]
+
+
 def operands(shape, dtype, device, residual_dtype):
     """x, and a residual if there is a dtype for one."""
     dtypes = [dtype, *filter(None, [dtype if residual_dtype == "same" else residual_dtype])]
@@ -40,6 +45,14 @@ def check(rows, weight, grads=None, **options):
         torch.autograd.grad(outputs, inputs, grads), [*[of_x] * len(rows), of_weight], strict=True
     ):
         assert_accurate(actual, expected)
+
+
+def check_in_place(rows, weight, order=1):
+    adds, outs = len(rows) == 2, tuple(rows[::order])
+    expected = exact.add_rms_norm(*rows, weight) if adds else [exact.rms_norm(*rows, weight)]
+    assert_writes_only(
+        lambda: forward(rows, weight, out=outs if adds else outs[0]), *zip(outs, expected, strict=True)
+    )
 
 
 @each_residual
@@ -78,16 +91,15 @@ def test_enough_short_rows_to_fill_a_gpu_many_times(width, residual_dtype):
 
 @pytest.mark.gpu
 @each_residual
-@pytest.mark.parametrize(
-    "width",
-    [7, 65, 81, 100, 143, 145, 271, 273, 542, 1500, 4097, 4351, 4353, 6527, 6529, 17_407, 69_631, 69_633],
-)
+@pytest.mark.parametrize("width", [*SHORT_ODD_WIDTHS, *LONG_ODD_WIDTHS])
 def test_many_rows_that_are_not_aligned(width, residual_dtype, dtype):
-    """In the backward a team must keep its alignment from row to row, wherever the tensors start."""
+    """A team must keep its alignment from row to row, wherever the tensors start."""
     dense = operands((8_000_003 // width, width), dtype, "cuda", residual_dtype)
     weight = wide(width, dtype, "cuda")
     check(dense, weight)
+    check(dense, wide(width + 1, torch.float32, "cuda")[1:], eps=0.0, weight_offset=1.0)
     check([x[3:] for x in dense], weight)
+    check_in_place([x[3:-1] for x in dense], wide(width + 1, dtype, "cuda")[1:])
 
 
 @pytest.mark.parametrize("shape", [(1, 1_000_000), (1_000_000, 1), (300_000, 8)])
@@ -107,6 +119,7 @@ LAYOUTS = {
     "slice of a projection": ((9, 4, 64), (512, 64, 1), 0),
     "head-major": ((9, 4, 64), (64, 576, 1), 0),
     "off alignment": ((9, 4, 64), None, 1),
+    "odd width": ((9, 4, 163), None, 0),
     "odd row stride": ((9, 4, 64), (267, 65, 1), 3),
     "every second column": ((9, 64), (128, 2), 0),
     "transposed": ((9, 70), (1, 9), 0),
@@ -147,26 +160,28 @@ def test_layouts(layout, residual_dtype, dtype, device):
         (5, 301, 2048),
         (290, 3, 12_288),
         (17, 19, 20_000),
+        (9001, 7, 67),
+        (37, 41, 43, 147),
+        (2, 2, 2, 2, 2, 2, 301, 101),
+        (5, 301, 2051),
+        (17, 19, 20_003),
     ],
     ids=str,
 )
 def test_many_rows_in_dimensions_that_do_not_merge(shape, residual_dtype, dtype):
-    """In the backward a team walks along the longest of them, whichever that is."""
+    """A team walks along the longest of them, whichever that is."""
     padded, part = [size + 1 for size in shape[:-1]] + [shape[-1]], tuple(map(slice, shape))
     rows = [x[part] for x in operands(padded, dtype, "cuda", residual_dtype)]
     grads = [wide(shape, x.dtype, "cuda").transpose(0, 1).contiguous().transpose(0, 1) for x in rows]
     check(rows, wide(shape[-1], dtype, "cuda"), grads)
+    check_in_place(rows, wide(shape[-1], dtype, "cuda"))
 
 
 @pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])
 def test_in_place_either_way_round(width, dtype, device):
     weight = wide(width, dtype, device)
     for order in (1, -1):
-        rows = operands((2, width), dtype, device, "same")
-        expected, outs = exact.add_rms_norm(*rows, weight), tuple(rows[::order])
-        assert_writes_only(
-            lambda rows=rows, outs=outs: forward(rows, weight, out=outs), *zip(outs, expected, strict=True)
-        )
+        check_in_place(operands((2, width), dtype, device, "same"), weight, order)
 
 
 @each_residual

@@ -83,6 +83,19 @@ def test_a_gradient_that_arrives_late(in_graph):
 
 @pytest.mark.gpu
 @in_streams_and_graphs
+@pytest.mark.parametrize("width", [1024, 1027])
+def test_a_residual_and_a_weight_that_arrive_late(width, in_graph):
+    """Both may be prefetched."""
+    x, residual, weight = (wide(shape, device="cuda") for shape in [(30, width), (30, width), width])
+    writer = LateWriter()
+    late = writer.delivers(residual), writer.delivers(weight)
+    results = writer.run_before(lambda: infini_ops.add_rms_norm(x, *late), in_graph)
+    for result, expected in zip(results, exact.add_rms_norm(x, residual, weight), strict=True):
+        assert_accurate(result, expected)
+
+
+@pytest.mark.gpu
+@in_streams_and_graphs
 def test_slots_that_arrive_late(in_graph):
     call, writer = CacheCall(device="cuda"), LateWriter()
     slots, call.slots = call.slots, writer.delivers(call.slots)

@@ -43,6 +43,13 @@ def test_enough_rows_to_fill_a_gpu(shape, dtype, device):
     check(wide((shape[0] // 50, shape[1]) if device == "cpu" else shape, dtype, device))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [79, 81, 145, 289, 577, 8191, 8201, 12_295, 12_297, 16_383, 16_393, 70_001])
+def test_many_rows_that_are_not_aligned(width, dtype):
+    """On both sides of the widths at which a thread takes another pack, or a row more blocks."""
+    check(wide((5_000_000 // width, 2 * width), dtype, "cuda"))
+
+
 @pytest.mark.parametrize(
     ("shape", "strides", "offset"),
     [
@@ -57,7 +64,7 @@ def test_layouts(shape, strides, offset, dtype, device):
     check(strided(shape, strides, dtype, device, offset))
 
 
-@pytest.mark.parametrize("width", [24, 101, 1028, 4099])
+@pytest.mark.parametrize("width", [24, 101, 1028, 4099, 9001])
 def test_every_alignment_of_gate_and_up(width, dtype, device):
     for offset in range(8):
         check(strided((9, 2 * width), (2 * width + 1, 1), dtype, device, offset))

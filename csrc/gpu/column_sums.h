@@ -115,26 +115,33 @@ struct SumsByColumn {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       if (!place.has(p)) return;
-      const unsigned first = place.column_of(p) - first_column;
+      // Packs lie a team's width apart, so that one address for each element serves them all.
+      const unsigned first = place.column_of(kCount > 1 ? 0 : p) - first_column;
+      const unsigned further = threadIdx.y * packs() + (kCount > 1 ? p * blockDim.x : 0);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        staged()[(first + i) % kWidth][threadIdx.y * packs() + (first + i) / kWidth] = sums[p][i];
+      for (int i = 0; i < kCount; ++i) slot_of(first + i)[further] = sums[p][i];
     }
   }
 
   // What it stores past the last column is never used.
   __device__ __forceinline__ void add_up_into(const PartialSums<A>& partials, int64_t row) const {
     const unsigned stored = partials.padded(first_column, columns) / kWidth;
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
     __syncthreads();
+    if (blockDim.y > 1) {
 #pragma unroll 1
-    for (unsigned pack = threadIdx.y * blockDim.x + threadIdx.x; pack < stored;
-         pack += blockDim.x * blockDim.y) {
-      Array<A, kWidth> sums{};
-#pragma unroll 4
-      for (unsigned team = 0; team < blockDim.y; ++team) {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) sums[i] += staged()[i][team * packs() + min(pack, packs() - 1)];
+      for (unsigned column = thread; column < columns; column += threads) {
+        A* const of_first_team = slot_of(column);
+        A sum = 0;
+#pragma unroll 8
+        for (unsigned team = 0; team < blockDim.y; ++team) sum += of_first_team[team * packs()];
+        *of_first_team = sum;
       }
+      __syncthreads();
+    }
+#pragma unroll 1
+    for (unsigned pack = thread; pack < stored; pack += threads) {
+      const auto sums = each_of<kWidth>([&](int i) { return staged()[i][min(pack, packs() - 1)]; });
       partials.store(row, first_column + pack * kWidth, sums);
     }
   }
@@ -142,9 +149,14 @@ struct SumsByColumn {
  private:
   __device__ __forceinline__ unsigned packs() const { return ceil_div<unsigned>(columns, kWidth); }
 
-  // As [element][pack], so that neighbouring threads use different banks. A team's packs lie together.
+  static __device__ __forceinline__ A* slot_of(unsigned column) {
+    return &staged()[column % kWidth][column / kWidth];
+  }
+
+  // As [element][pack], and padded, so that neighbouring threads use different banks. A team's packs lie
+  // together.
   static __device__ __forceinline__ auto& staged() {
-    __shared__ A sums[kWidth][kRequiredBlock * kEach / kWidth];
+    __shared__ A sums[kWidth][kRequiredBlock * kEach / kWidth + kShuffleLanes / kWidth];
     return sums;
   }
 };

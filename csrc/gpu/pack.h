@@ -62,32 +62,22 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     return pack;
   }
 
-  // Likewise for dense 16-bit elements, in fewer loads: the words that are surely whole, and two elements.
-  static __device__ __forceinline__ Pack load_by_words(const T* from, bool exists) {
-    static_assert(kPerWord == 2);
-    constexpr int kWhole = kWidth / 2 - 1;
-    const bool is_odd = !Pack<T, 2>::is_aligned(from);
-    const auto element = [&](int i) -> Word { return exists ? Pack<T, 1>::load(from + i).words[0] : 0; };
-    const Word spare = element(is_odd ? 0 : kWidth - 2), last = element(kWidth - 1);
-    Pack pack;
-    Word before = spare << 16;
-#pragma unroll
-    for (int i = 0; i <= kWhole; ++i) {
-      const Word word = i == kWhole ? (is_odd ? last : spare | last << 16)
-                        : exists    ? Pack<T, 2>::load(from + is_odd + 2 * i).words[0]
-                                    : 0;
-      pack.words[i] = (uint64_t{word} << 32 | before) << 16 * is_odd >> 32;
-      before = word;
-    }
-    return pack;
-  }
-
   // Or the compiler keeps widened float16s from one use to the next, and runs out of registers. It widens
   // bfloat16s again by itself.
   __device__ __forceinline__ void stay_packed() {
     if constexpr (std::is_same_v<T, Float16> && kWidth > 1) {
 #pragma unroll
       for (Word& word : words) forget_origin(word);
+    }
+  }
+
+  // The opposite, for floats that were widened.
+  __device__ __forceinline__ void stay_wide() {
+#pragma unroll
+    for (float& word : words) {
+      auto bits = same_bits<uint32_t>(word);
+      forget_origin(bits);
+      word = same_bits<float>(bits);
     }
   }
 
@@ -126,6 +116,40 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
     }
   }
 };
+
+// Dense packs at any address, an even `step` apart; zeros unless exists(p). A pack of 16-bit elements comes
+// as its whole words, and two elements that stand in for the first. From an odd address, a to h are loaded as
+//
+//   words: -a  bc  de  fg  h-      joined: ha  bc  de  fg      and then turned by one element.
+template <int kWidth, int kPacks, class T, class Exists>
+__device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load_dense(const T* first, int step,
+                                                                     Exists exists) {
+  using Packed = Pack<T, kWidth>;
+  if constexpr (sizeof(T) != 2 || kWidth < 4) {
+    return each_of<kPacks>([&](int p) { return Packed::load_unaligned(first + p * step, exists(p)); });
+  } else {
+    constexpr int kWords = kWidth / 2;
+    const auto address = reinterpret_cast<uintptr_t>(first);
+    const unsigned odd_bytes = address & 2, bytes_to_take = 0x3210 + odd_bytes * 0x1111;
+    auto* even = reinterpret_cast<const T*>(address & ~uintptr_t{2});
+    auto* spare = even + odd_bytes * kWords;
+    forget_origin(even), forget_origin(spare);  // or each load would work out its address anew
+    return each_of<kPacks>([&](int p) {
+      const auto element = [&](const T* from) -> uint32_t {
+        return exists(p) ? Pack<T, 1>::load(from + p * step).words[0] : 0;
+      };
+      const auto words = each_of<kWords>([&](int i) -> uint32_t {
+        if (i == 0) return __byte_perm(element(spare), element(even + 1), 0x5410);
+        return exists(p) ? Pack<T, 2>::load(even + p * step + 2 * i).words[0] : 0;
+      });
+      Packed pack;
+#pragma unroll
+      for (int i = 0; i < kWords; ++i)
+        pack.words[i] = __byte_perm(words[i], words[(i + 1) % kWords], bytes_to_take);
+      return pack;
+    });
+  }
+}
 
 template <class T>
 __device__ __forceinline__ Acc<T> load_one(const T* from) {

@@ -42,6 +42,14 @@ __device__ __forceinline__ Array<T, N> of_partner(Array<T, N> values, int distan
 template <class T>
 __device__ T lane_max(T);  // only a vendor with kHasLaneMax has one
 
+template <int kLanes, class T, class Combine>
+__device__ __forceinline__ T over_neighbours(T value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2)
+    value = combine(value, of_partner(value, distance));
+  return value;
+}
+
 // Over each run of `lanes` neighbours: a power of two, or anything from kShuffleLanes on to mean that many.
 struct OverLanes {
   unsigned lanes;
@@ -52,9 +60,7 @@ struct OverLanes {
       if constexpr (kHasLaneMax && std::is_same_v<Combine, Max> && sizeof(T) == 4) {
         value = lane_max(value);
       } else {
-#pragma unroll
-        for (int distance = 1; distance < kShuffleLanes; distance *= 2)
-          value = combine(value, of_partner(value, distance));
+        value = over_neighbours<kShuffleLanes>(value, combine);
       }
     } else {
 #pragma unroll 1
@@ -89,6 +95,12 @@ __device__ __forceinline__ T over_team(T value, T identity, Reduce reduce, unsig
   return over_shared(partials, groups, identity, reduce);
 }
 
+// Spares a kernel that has only one size of team the instructions for the others.
+__device__ __forceinline__ void assume_team(unsigned threads) {
+  const unsigned actual = blockDim.x;
+  __builtin_assume(actual == threads);
+}
+
 // The smallest team with that many threads.
 inline int team_for(int64_t threads) {
   if (threads > kShuffleLanes) return ceil_div<int64_t>(threads, kWaveLanes) * kWaveLanes;
@@ -109,24 +121,39 @@ __device__ __forceinline__ void join_cluster() {
   Cluster::arrive();
 }
 
-// Over a cluster whose blocks are one team each. `value` comes from over_team, in the same turn.
+// Over a cluster whose blocks are one team each. `value` comes from over_team, in the same turn. Or each run
+// of kShuffleLanes is one of a block's `senders`, and `value` is over that.
 template <class T, class Reduce>
-__device__ __forceinline__ T over_cluster(T value, T identity, Reduce reduce, unsigned turn = 0) {
+__device__ __forceinline__ T over_cluster(T value, T identity, Reduce reduce, unsigned turn = 0,
+                                          unsigned senders = 1) {
   constexpr int kWords = sizeof(T) / sizeof(uint32_t);
-  __shared__ T of_turns[2][kLargestCluster];
+  __shared__ T of_turns[2][kShuffleLanes];
   T* const partials = of_turns[turn % 2];
   Inbox& inbox = inbox_for(turn);
+  const unsigned sender = threadIdx.x / kShuffleLanes, receiver = threadIdx.x % kShuffleLanes;
 
   if (turn == 0) Cluster::wait();  // until all have joined
-  if (threadIdx.x == 0) inbox.expect(Cluster::size() * sizeof(T));
-  if (threadIdx.x < Cluster::size()) {
+  if (threadIdx.x == 0) inbox.expect(Cluster::size() * senders * sizeof(T));
+  if (sender < senders && receiver < Cluster::size()) {
     const auto words = same_bits<Array<uint32_t, kWords>>(value);
+    uint32_t* const place = reinterpret_cast<uint32_t*>(partials + Cluster::rank() * senders + sender);
 #pragma unroll
-    for (int w = 0; w < kWords; ++w)
-      inbox.send(words[w], reinterpret_cast<uint32_t*>(partials + Cluster::rank()) + w, threadIdx.x);
+    for (int w = 0; w < kWords; ++w) inbox.send(words[w], place + w, receiver);
   }
   inbox.wait(turn / 2);
-  return over_shared(partials, Cluster::size(), identity, reduce);
+  return over_shared(partials, Cluster::size() * senders, identity, reduce);
+}
+
+// The sum over a team, and over its cluster if it has one, for a kernel that makes one every turn.
+template <class T>
+__device__ __forceinline__ T sum_of_row(T own, bool is_clustered, unsigned turn) {
+  const auto add_up = [](T value, OverLanes over_lanes) { return over_lanes(value, Add{}); };
+  // In a small cluster, the team need not meet first.
+  const unsigned runs = blockDim.x / kShuffleLanes;
+  const bool all_send = is_clustered && Cluster::size() * runs <= kShuffleLanes;
+  const T sum =
+      all_send ? over_neighbours<kShuffleLanes>(own, Add{}) : over_team(own, T{}, add_up, threadIdx.y, turn);
+  return is_clustered ? over_cluster(sum, T{}, add_up, turn, all_send ? runs : 1) : sum;
 }
 
 }  // namespace infini::gpu

@@ -8,7 +8,7 @@
 //   Summary empty();                      // of none
 //   Summary merge(Summary, Summary);
 //   Summary reduce(Summary, OverLanes);   // see gpu/reduce.h
-//   void finish(Summary& of_row, Offsets row, bool leads);   // `leads` in one thread of each row
+//   void finish(Summary& of_row, Offsets row, bool leads);   // for write; `leads` in one thread of each row
 //   template <class Share> struct Tile {  // see gpu/row_share.h
 //     Tile(program, Share);               // starts the loads of a thread's share, and waits for none
 //     Summary summarise(program, Share);  // keeps what write needs
@@ -32,14 +32,15 @@ struct RowProgram {
   static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
   static constexpr bool kIsLight = false;            // it has instructions to spare, even on short rows
   static constexpr int kSmallestTeam = 4;            // where a row has that many packs
+  static constexpr int kGoodPacks = 8;               // more would be slower, even if they fit
   // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
   static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;
+  // It has a kernel of its own for the rows with edges that a block could hold; see gpu/walk.h.
+  static constexpr bool kWalksOddRows = false;
 
-  // May add to a tile by loads that wait for their data, once all others are under way. A kernel that loops
-  // has no registers for that, and does not call it.
-  template <class Tile, class Share>
-  __device__ __forceinline__ void load_unaligned(Tile&, const Share&) const {}
+  // A bit for each input that the kernel ahead seldom writes, and that is worth fetching before it has ended.
+  static constexpr unsigned kOlderOperands = 0;
 };
 
 // For a program whose summary is one number, which is 0 for no columns.
@@ -90,14 +91,18 @@ struct RowArgs {
   }
 };
 
+// About as many as a large GPU holds. Later ones cannot start before the kernel ahead has ended.
+inline constexpr unsigned kEarlyThreads = 1 << 17;
+
 // With kWidth > 1 the operands are dense. A row's Body, by the first one's alignment, then moves in packs,
-// and a thread takes up to kEdges columns of its edge.
+// and a thread takes up to kEdges columns of its edge. With none, rows must be whole packs.
 template <class Program, int kWidth, int kPacks, Tiling kTiling, int kEdges>
 __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowArgs<Program> args) {
   constexpr bool kLoops = kTiling == Tiling::kLoop, kClustered = kTiling == Tiling::kCluster;
   using Index = std::conditional_t<kLoops, int64_t, int>;
   const Program& program = args.program;
   if constexpr (kClustered) join_cluster();
+  if constexpr (kEdges == 2) assume_team(kTeamWithTwoEdges);
 
   const uint32_t row = kClustered ? blockIdx.x / Cluster::size() : blockIdx.x * blockDim.y + threadIdx.y;
   const bool has_row = row < args.rows.count;
@@ -105,39 +110,38 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
 
   const int lane = threadIdx.x;
   using First = typename Program::Elements::template Of<0>;
-  auto aligned = Body<Index>::template of<kWidth>(reinterpret_cast<const First*>(whole.starts[0]), whole.end);
-  if constexpr (kEdges > 1) {  // they spare the team a last round of packs that would be nearly empty
-    const int round = blockDim.x * kWidth;
-    aligned.cut_to((whole.end - kEdges * static_cast<int>(blockDim.x) + round - 1) & -round);
-  }
+  Body<Index> aligned{0, whole.end};
+  if constexpr (kEdges > 0)
+    aligned = aligned.template of<kWidth>(reinterpret_cast<const First*>(whole.starts[0]), whole.end);
+  if constexpr (kEdges > 1) aligned.template leave_to_edge<kWidth, kEdges>(whole.end);
   const Index body_begin = aligned.begin, edge_column = aligned.edge_column();
   auto body = whole;
   body.end = aligned.end;
   Index held = kClustered ? Cluster::rank() : 0;
-  const bool has_edge = kWidth > 1 && held == 0 && edge_column < whole.end;
+  const bool has_edge = kEdges > 0 && kWidth > 1 && held == 0 && edge_column < whole.end;
 
   const Index first_column = body_begin + lane * kWidth, tile_columns = blockDim.x * kWidth * kPacks;
   const auto share_of_tile = [&](Index t) {
     return body.template share_from<kWidth, kPacks>(first_column + t * tile_columns);
   };
   const auto share_of_edge = [&] {
-    auto share = whole.template share_from<1, kEdges>(edge_column);
+    auto share = whole.template share_from<1, kEdges ? kEdges : 1>(edge_column);
     if constexpr (kEdges > 1) share.step = aligned.edge_step();
     return share;
   };
 
   using Tile = typename Program::template Tile<Share<Program, kWidth, kPacks>>;
-  using EdgeTile = typename Program::template Tile<Share<Program, 1, kEdges>>;
+  using EdgeTile = typename Program::template Tile<decltype(share_of_edge())>;
   const auto summarise = [&](auto& tile, const auto& share) {
     share.clear_beside_window();
     return tile.summarise(program, share);
   };
   const auto first_share = share_of_tile(held);
+  if (blockIdx.x * blockDim.x * blockDim.y < kEarlyThreads) first_share.prefetch(Program::kOlderOperands);
   await_earlier_kernels();
   Tile tile(program, first_share);
   EdgeTile edge;
   if (has_edge) edge = EdgeTile(program, share_of_edge());
-  if constexpr (!kLoops) program.load_unaligned(tile, first_share);
 
   auto summary = summarise(tile, first_share);
   if (has_edge) summary = program.merge(summary, summarise(edge, share_of_edge()));

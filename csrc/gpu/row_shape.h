@@ -16,23 +16,20 @@ struct RowShape {
   bool wants_full_blocks = false;
 };
 
-// An edge beside packs of 8 has up to 14 columns, and a short row has no use for so many threads. It can
-// give 8 threads two packs and two columns of the edge each.
-inline constexpr int kLongestWithTwoEdges = 8 * (2 * 8 + 2);
-
 // The packs that a program lets a thread hold.
 struct PackCounts {
   int good;   // a power of two
   int most;   // likewise; more than `good` make a thread slower, and pay only for long rows
   int spare;  // more than `good`, for rows that just overflow a team; or the same
-  int light;  // for very many short rows; 0 if the program is not light
+  int light;  // for very many rows that a block holds; 0 if the program is not light
 };
 
 template <class Program>
 constexpr PackCounts pack_counts() {
   constexpr int kWidth = Program::Elements::kWidth,
                 kMost = kBytesInRegisters / (kWidth * Program::kBytesKept);
-  constexpr int kGood = std::min<int>(kMost, kBytesInRegisters / (kWidth * sizeof(typename Program::A)));
+  constexpr int kOfValues = kBytesInRegisters / (kWidth * sizeof(typename Program::A));
+  constexpr int kGood = std::min({kMost, kOfValues, Program::kGoodPacks});
   return {kGood, kMost, kGood + Program::kTakesSparePack, Program::kIsLight ? 2 : 0};
 }
 
@@ -53,7 +50,7 @@ inline RowShape shape_for_block(RowSizes rows, int packs, PackCounts counts, con
   if (counts.light && rows.edge_threads == 1) {
     const int64_t threads = rows.threads(counts.light);
     const bool fills_team = 4 * threads >= 3 * team_for(threads);
-    if (threads >= smallest_team && threads <= kShuffleLanes && fills_team &&
+    if (threads >= smallest_team && threads <= kBlockThreads && fills_team &&
         rows.count * threads > 8 * limits.resident_threads)
       return {Tiling::kOne, team_for(threads), counts.light, 1, /*wants_full_blocks=*/true};
   }
@@ -76,6 +73,10 @@ inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& li
   return {Tiling::kCluster, team_for(ceil_div(threads, blocks)), packs, blocks};
 }
 
+inline RowShape shape_for_loop(PackCounts counts, const DeviceLimits& limits) {
+  return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
+}
+
 // Long rows that all fit the device at once are spread over as many threads and multiprocessors as can be.
 // Where there are more, threads take as many packs as they can.
 inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& limits) {
@@ -89,12 +90,14 @@ inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& 
     const int room = limits.resident_threads / (spread.blocks == limits.cluster_blocks ? 4 : 2);
     if (rows.count * good_threads <= room) return spread;
   }
+  if (counts.spare < counts.most && rows.threads(counts.spare) <= one_block)
+    return shape_for_block(rows, counts.spare, counts, limits);
 
   const int64_t threads = rows.threads(counts.most);
   if (threads > one_block && threads <= cluster_threads)
     return shape_for_cluster(threads, counts.most, limits);
   if (threads <= limits.block_threads) return shape_for_block(rows, counts.most, counts, limits);
-  return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
+  return shape_for_loop(counts, limits);
 }
 
 }  // namespace infini::gpu

@@ -49,6 +49,13 @@ struct Share {
     return visible_end > p * step && (!Program::kHasWindow || visible_begin - p * step < kWidth);
   }
 
+  // Under a branch, loads may have to wait for earlier ones.
+  __device__ __forceinline__ Share only_if(bool is_wanted) const {
+    Share share = *this;
+    share.visible_end = is_wanted ? visible_end : 0;
+    return share;
+  }
+
   // Calls body(p) for each pack with a visible element.
   template <class Body>
   __device__ __forceinline__ void for_each_visible(Body body) const {
@@ -78,6 +85,17 @@ struct Share {
   template <int kOperand>
   __device__ __forceinline__ Packs<Element<kOperand>> load() const {
     return load_from(address<kOperand>(0), column_strides[kOperand]);
+  }
+
+  // `operands` has a bit for each that is wanted.
+  __device__ __forceinline__ void prefetch(unsigned operands) const {
+#pragma unroll
+    for (int k = 0; k < kOperands; ++k) {
+      if (!(operands >> k & 1)) continue;
+      for_each_visible([&](int p) {
+        gpu::prefetch(first[k] + offset(p, column_strides[k]) * Program::Elements::bytes(k));
+      });
+    }
   }
 
   // Fills the visible packs from a side's row. It is dense if packs are wide, but may be aligned otherwise.
@@ -169,7 +187,13 @@ struct Body {
     return {begin, begin + ((columns - begin) & -kWidth)};
   }
 
-  __device__ __forceinline__ void cut_to(Index columns) { end = min(end, begin + columns); }
+  // For up to two packs and kEdges columns a thread, which can spare it a second pack that few would have.
+  template <int kWidth, int kEdges>
+  __device__ __forceinline__ void leave_to_edge(Index columns) {
+    const int round = blockDim.x * kWidth;
+    const Index in_packs = columns - kEdges * static_cast<int>(blockDim.x);
+    end = min(end, begin + (in_packs <= round ? round : 2 * round));
+  }
 
   // A thread's first two lie edge_step() apart.
   __device__ __forceinline__ Index edge_column(int turn = 0) const {
@@ -180,6 +204,10 @@ struct Body {
     return static_cast<int>(edge_column(1) - edge_column());
   }
 };
+
+// An edge beside packs of 8 has up to 14 columns, and a short row has no use for so many threads. It can
+// give 8 threads two packs and two columns of the edge each.
+inline constexpr int kTeamWithTwoEdges = 8, kLongestWithTwoEdges = kTeamWithTwoEdges * (2 * 8 + 2);
 
 // A run of columns in one row. Index is int unless rows are long.
 template <class Program, class Index>

@@ -72,11 +72,18 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
       const RowShape shape{Tiling::kOne, rows.columns <= kLongestForFour ? 4 : 8, kPairs};
       return launch_rows<2, kPairs, Tiling::kOne>(program, rows, shape, target);
     }
-    if (sizes.edge_threads > 1 && rows.columns <= kLongestWithTwoEdges)
-      return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, {Tiling::kOne, 8, 2}, target);
+    if constexpr (!Program::kWalksOddRows) {
+      constexpr RowShape kShape{Tiling::kOne, kTeamWithTwoEdges, 2};
+      if (sizes.edge_threads > 1 && rows.columns <= kLongestWithTwoEdges)
+        return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, kShape, target);
+    }
   }
 
-  const RowShape shape = shape_for(sizes, kCounts, limits_for<Program>(target));
+  constexpr int kEdges = Program::kWalksOddRows ? 0 : 1;  // where a block holds the row
+  const DeviceLimits limits = limits_for<Program>(target);
+  RowShape shape = shape_for(sizes, kCounts, limits);
+  if (shape.tiling == Tiling::kOne && sizes.edge_threads > 1 && kEdges == 0)
+    shape = shape_for_loop(kCounts, limits);
   if (shape.tiling == Tiling::kLoop)
     return launch_rows<kWidth, kCounts.good / 2, Tiling::kLoop>(program, rows, shape, target);
   if constexpr (kHasClusters) {
@@ -87,9 +94,9 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
     }
   }
   if (shape.packs == kCounts.spare)
-    return launch_rows<kWidth, kCounts.spare, Tiling::kOne>(program, rows, shape, target);
+    return launch_rows<kWidth, kCounts.spare, Tiling::kOne, kEdges>(program, rows, shape, target);
   visit_power_of_two<kCounts.most>(shape.packs, [&](auto kPacks) {
-    launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
+    launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne, kEdges>(program, rows, shape, target);
   });
 }
 

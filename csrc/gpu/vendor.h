@@ -21,7 +21,7 @@
 //   let_next_kernel_start()           sooner than await_earlier_kernels() would
 //   prefetch(address)                 into a cache that all multiprocessors share; allowed before the wait
 //   discard_line(address)             the kLineBytes there are not needed again
-//   forget_origin(word)               the compiler must not reuse what it has computed from it
+//   forget_origin(word or address)    the compiler must not reuse what it has computed from it
 #pragma once
 
 namespace infini::gpu {

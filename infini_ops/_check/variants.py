@@ -97,7 +97,7 @@ def _softmax(kind: str, packs: float, step: int, batch: int, random: Random) -> 
 
 def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Comparisons:
     x, grad, residual, grad_sum = (_rows(packs, step, random, batch=batch) for _ in range(4))
-    weight = random(x.shape[-1]).float() if kind == "float32 weight" else random(x.shape[-1])
+    weight = random(x.shape[-1]).float() if "float32 weight" in kind else random(x.shape[-1])
     if kind == "float32 residual":
         residual, grad_sum = residual.float(), grad_sum.float()
     learning = [tensor.detach().requires_grad_() for tensor in (x, residual, weight)]
@@ -122,8 +122,8 @@ def _rope_and_cache(dim: int, algo: int, is_float8: bool, random: Random) -> Com
     yield from zip(workload.expected(*inputs), workload.ours(*inputs), strict=True)
 
 
-def _quantised(packs: float, step: int, random: Random) -> Comparisons:
-    gate_up = _rows(packs, step, random, copies=2)
+def _quantised(packs: float, step: int, batch: int, random: Random) -> Comparisons:
+    gate_up = _rows(packs, step, random, copies=2, batch=batch)
     yield from zip(exact.silu_and_mul_fp8(gate_up), infini_ops.silu_and_mul_fp8(gate_up), strict=True)
 
 
@@ -159,12 +159,14 @@ def variants() -> Iterator[Variant]:
     shapes = [(packs, 1) for packs in [3.3, 8, 12.3, 70.3, 200, 400, 800, 1600, 3200, 33_000]] + [(1200, 2)]
     kinds = ["plain", "float32 weight", "residual", "float32 residual"]
     cases = [(kind, packs, step, 2) for kind in kinds for packs, step in shapes]
-    # Enough rows that the backward's teams, blocks and clusters each take several. 256 packs fill the
+    cases += [("residual, float32 weight", 70.3, 1, 2)]
+    # Enough rows that the teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
     cases += [
         ("plain", 8, 1, 18_000),
         ("plain", 2100, 1, 65),
-        ("plain", 2100.3, 1, 65),
+        ("plain", 2100.3, 1, 70),
+        ("residual", 8.3, 1, 7000),
         ("residual", 70.3, 1, 600),
     ]
     cases += [(kind, 256, 1, 600) for kind in kinds if "residual" in kind]
@@ -173,10 +175,12 @@ def variants() -> Iterator[Variant]:
         yield Variant("rms_norm", details, functools.partial(_norm, kind, packs, step, batch))
 
     # Where gate and up are aligned differently, each launch shape has a kernel of its own.
-    for packs, step in [*shapes, *((packs + 0.3, 1) for packs in [800, 1600, 3200, 33_000])]:
-        yield Variant(
-            "silu_and_mul_fp8", f"{packs} packs, stride {step}", functools.partial(_quantised, packs, step)
-        )
+    batches = [(packs, step, 2) for packs, step in shapes]
+    batches += [(packs + 0.3, 1, 2) for packs in [800, 1600, 20_000, 33_000]]
+    batches += [(72.3, 1, 1400), (2000.3, 1, 70)]  # enough rows for three packs a thread, and for four
+    for packs, step, batch in batches:
+        details = f"{2 * batch} rows of {packs} packs, stride {step}"
+        yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))
 
     for dim, algo, is_float8 in itertools.product([48, 150], infini_ops.RoPEAlgo, [False, True]):
         details = f"{dim} channels, {algo.name}" + ", float8" * is_float8

@@ -14,14 +14,18 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
   using Params = QuantisedGluParams;
   using Rows = Params::Rows;
   using Elements = gpu::Elements<gpu::Float8, T, T>;
-  // Unaligned packs arrive in more registers, and two a thread are then faster than four.
-  static constexpr int kBytesKept = (kIsAligned ? 2 : 4) * sizeof(T);
+  static constexpr int kBytesKept = 2 * sizeof(T);
+  static constexpr int kGoodPacks = kIsAligned ? 4 : 2;  // unaligned ones arrive in more registers
+  static constexpr bool kTakesSparePack = !kIsAligned && sizeof(T) == 2;
   static constexpr int kLongestInPairs = kIsAligned ? 0 : 36;
 
   float* scales;
 
-  __device__ __forceinline__ void finish(Summary& largest, Offsets<Rows::kOffsets> row, bool leads) const {
-    if (leads) scales[row[Params::kScale]] = RowScale{same_bits<float>(largest)}.scale();
+  // Leaves the bits of the scale's inverse, so that packs and edge share one division.
+  __device__ __forceinline__ void finish(Summary& of_row, Offsets<Rows::kOffsets> row, bool leads) const {
+    const RowScale scale{same_bits<float>(of_row)};
+    if (leads) scales[row[Params::kScale]] = scale.scale();
+    of_row = same_bits<Summary>(scale.inverse());
   }
 
   template <class Share>
@@ -38,12 +42,15 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
     static __device__ __forceinline__ auto load(const Share& share) {
       if constexpr (kIsAligned || Share::kWidth == 1) {
         return share.template load<kOperand>();
-      } else if constexpr (Share::kWidth == 8) {
-        return gpu::each_of<Share::kPacks>([&](int p) {
-          return gpu::Pack<T, 8>::load_by_words(share.template address<kOperand>(p), share.sees(p));
-        });
       } else {
-        return share.load_unaligned_from(share.template address<kOperand>(0));
+        // Four packs in pieces do not fit the registers, so the last loads wait for the first.
+#pragma unroll
+        for (int p = 2; p < Share::kPacks; ++p) {
+          if (Share::kPacks == 4 && sizeof(T) == 2 && share.sees(p))
+            gpu::prefetch(share.template address<kOperand>(p));
+        }
+        return gpu::load_dense<Share::kWidth, Share::kPacks>(share.template address<kOperand>(0), share.step,
+                                                             [&](int p) { return share.sees(p); });
       }
     }
 
@@ -59,8 +66,8 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
       return largest;
     }
 
-    __device__ __forceinline__ void write(const QuantisedGlu&, const Share& share, Summary largest) const {
-      const float inverse = RowScale{same_bits<float>(largest)}.inverse();
+    __device__ __forceinline__ void write(const QuantisedGlu&, const Share& share, Summary finished) const {
+      const float inverse = same_bits<float>(finished);
       share.for_each_visible([&](int p) {
         share.template store_pack<Params::kValues>(
             p, gpu::each_of<Share::kWidth>([&](int i) { return values[p][i] * inverse; }));

@@ -1,102 +1,92 @@
+// Aligned rows take the row kernel. Over rows with edges a team walks, so that it finds its packs and puts
+// their weights together only once.
 #include "gpu/rows.h"
-#include "ops/norm/gpu_weight.h"
-#include "ops/norm/params.h"
+#include "gpu/walk_plan.h"
+#include "ops/norm/gpu_forward.h"
 
 namespace infini {
 namespace {
 
-// A row is summarised by its sum of squares.
-template <class T, class Sum, bool kAdds>
-struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
+constexpr int kPacks = 2;
+
+template <class T, class Sum, bool kAdds, int kEdges>
+__global__ void __launch_bounds__(RmsNorm<T, Sum, kAdds>::kBlockLimit, 1)
+    walking_norm_kernel(const gpu::WalkArgs<RmsNorm<T, Sum, kAdds>> args) {
+  using Program = RmsNorm<T, Sum, kAdds>;
   using A = Acc<T>;
-  using Params = NormParams<kAdds>;
-  using Rows = typename Params::Rows;
-  using Elements = gpu::Elements<T, Sum, T, Sum>;
-  static constexpr bool kIsLight = true;
-  static constexpr int kLongestInPairs = 36;
-  static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
-  static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
-  static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
+  constexpr int kWidth = Program::Elements::kWidth;
+  using Walk = gpu::Walk<Program, kWidth, kPacks, kEdges>;
+  const Program& program = args.program;
+  if constexpr (kAdds && Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);  // alone, it would spill
 
-  Norm<A> norm;
-  NormWeight weight;
+  Walk walk(args);
+  SumColumns<typename Walk::PackShare, kAdds> packs;
+  SumColumns<typename Walk::EdgeShare, kAdds> edge;
+  const auto load = [](auto& own, const auto& share) { own.load(share); };
 
-  __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
+  if (walk.tiles > 1) gpu::join_cluster();
+  walk.prefetch(0, Program::kOlderOperands), walk.prefetch(1, Program::kOlderOperands);
+  prefetch_weights<T>(program.weight, walk);
+  gpu::await_earlier_kernels();
+  walk.for_both(packs, edge, 0, load);
+  const auto weights = load_kept_weights<T, A>(program.weight, walk);
 
-  __device__ __forceinline__ bool weight_is_like_x() const {
-    return weight.values.type == Side::Type::kMain && weight.stride == 1;
+  for (; walk.goes_on(); walk.advance()) {
+    A squares = packs.add_up() + edge.add_up();
+    walk.for_both(packs, edge, 1, load);
+    walk.for_both(packs, edge, 0, [](auto& own, const auto& share) { own.write_sum(share); });
+
+    squares = gpu::sum_of_row(squares, walk.tiles > 1, walk.turn);
+    if (kAdds) walk.wait_for_other_teams();
+    packs.write_y(program.norm, walk.ahead(0), squares, [&](int p) { return weights.of_packs[p]; });
+    edge.write_y(program.norm, walk.edge_ahead(0), squares, [&](int p) { return weights.of_edge[p]; });
   }
+}
 
-  template <class Share>
-  __device__ __forceinline__ const T* weights_of(const Share& share) const {
-    return static_cast<const T*>(weight.values.data) + share.column;
-  }
-
-  // Short rows of one wave then all write in the same way. Long ones are faster with their weights late.
-  template <class Tile, class Share>
-  __device__ __forceinline__ void load_unaligned(Tile& tile, const Share& share) const {
-    if (Share::kWidth == 1 || Share::kPacks > 2 || tile.holds_weights || !weight_is_like_x()) return;
-    tile.weights = share.load_unaligned_from(weights_of(share));
-    tile.holds_weights = true;
-  }
-
-  template <class Share>
-  struct Tile {
-    static constexpr int kWidth = Share::kWidth;
-    // A weight that is loaded after the reduction adds its latency to the row's. Several packs of a residual
-    // leave no registers for it, and neither would one that is wider than x.
-    static constexpr bool kHasRoomForWeights = !kAdds || Share::kPacks <= 2;
-
-    typename Share::template Packs<T> x;
-    typename Share::template Packs<Sum> sum;
-    typename Share::template Packs<T> weights;
-    bool holds_weights;
-
-    Tile() = default;
-
-    __device__ __forceinline__ Tile(const RmsNorm& program, const Share& share)
-        : x(share.template load<Params::kX>()), weights{} {
-      if constexpr (kAdds) {
-        sum = share.template load<Params::kResidual>();
-      } else {
-        sum = x;
-      }
-      const T* const own = program.weights_of(share);
-      holds_weights =
-          kHasRoomForWeights && program.weight_is_like_x() && gpu::Pack<T, kWidth>::is_aligned(own);
-      if (holds_weights) weights = share.load_from(own);
-    }
-
-    __device__ __forceinline__ A summarise(const RmsNorm&, const Share&) {
-      A squares = 0;
-#pragma unroll
-      for (int p = 0; p < Share::kPacks; ++p) {
-        if constexpr (kAdds)
-          sum[p] = sum[p].rounded(gpu::each_of<kWidth>([&](int i) { return x[p][i] + sum[p][i]; }));
-        A of_pack = 0;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) of_pack += A(sum[p][i]) * sum[p][i];
-        squares += of_pack;
-        sum[p].stay_packed();
-      }
-      return squares;
-    }
-
-    __device__ __forceinline__ void write(const RmsNorm& program, const Share& share, A squares) const {
-      const A inverse_rms = program.norm.inverse_rms(squares);
-      const auto write_pack = [&](int p, auto of_pack) {
-        const auto y = [&](int i) { return program.norm.normed(A(sum[p][i]), inverse_rms, of_pack[i]); };
-        if constexpr (kAdds) sum[p].store(share.template address<Params::kSum>(p));
-        share.template store_pack<Params::kY>(p, gpu::each_of<kWidth>(y));
-      };
-      if (holds_weights) return share.for_each_visible([&](int p) { write_pack(p, weights[p]); });
-      share.for_each_visible([&](int p) {
-        write_pack(p, load_weights<T, kWidth, /*kSuits=*/kWidth == 1>(program.weight,
-                                                                      share.column + p * share.step));
-      });
-    }
+// Returns false, and does nothing, if the rows are too long.
+template <int kEdges, class T, class Sum, bool kAdds, class Rows>
+bool walk_rows(const RmsNorm<T, Sum, kAdds>& program, const Rows& rows, GpuTarget target) {
+  using Program = RmsNorm<T, Sum, kAdds>;
+  constexpr gpu::Portion kOwn{Program::Elements::kWidth, kPacks, kEdges};
+  const gpu::DeviceLimits limits = gpu::limits_for<Program>(target);
+  // A multiprocessor that holds two blocks loads for one while the other waits for its cluster.
+  const auto largest_team = [&](int tiles) {
+    return limits.cluster_blocks == 1 ? limits.block_threads
+           : tiles <= 2               ? gpu::kRequiredBlock
+                                      : limits.block_threads / 2;
   };
-};
+  int tiles = 1;
+  while (kOwn.threads_for(rows.columns) > tiles * largest_team(tiles)) {
+    if ((tiles *= 2) > std::min(limits.cluster_blocks, 8)) return false;
+  }
+
+  auto plan = gpu::WalkPlan::of(rows.columns, tiles, kOwn);
+  plan.teams = std::max(1, gpu::kBlockThreads / 2 / plan.team);
+  plan.takes_all_places = true;
+  plan.fill_device(Program::kBlockLimit / (plan.team * plan.teams), tiles > 1, limits);
+  // Teams that walk far drift apart in memory. But a second wave costs a brief call more, and so it does
+  // clusters.
+  const bool is_brief = rows.layout.count() <= 7 * plan.resident_groups * plan.teams;
+  plan.most_steps = is_brief || tiles > 1 ? 256 : 4;
+  gpu::for_each_walk<kOwn.width>(program, rows, plan, [&](const auto& args, int64_t groups) {
+    gpu::launch(walking_norm_kernel<T, Sum, kAdds, kEdges>, groups * tiles, dim3(plan.team, plan.teams),
+                target, args, tiles);
+  });
+  return true;
+}
+
+template <class Program>
+void forward(const Program& program, const typename Program::Rows& rows, GpuTarget target) {
+  using Elements = typename Program::Elements;
+  if (rows.columns > Program::kLongestInPairs && gpu::has_edges<Elements>(rows) &&
+      gpu::moves_in_packs<Elements>(rows)) {
+    if constexpr (Elements::kWidth == 8) {
+      if (rows.columns <= gpu::kLongestWithTwoEdges && walk_rows<2>(program, rows, target)) return;
+    }
+    if (walk_rows<1>(program, rows, target)) return;
+  }
+  gpu::run_rows(program, rows, target);
+}
 
 }  // namespace
 
@@ -107,7 +97,7 @@ void run_kernel(const NormParams<kAdds>& params, GpuTarget target) {
     using Sum = std::conditional_t<kAdds, typename decltype(sum_tag)::type, T>;
     const RmsNorm<T, Sum, kAdds> program{
         {}, Norm<Acc<T>>::of(params.options, params.rows.columns), params.weight};
-    gpu::run_rows(program, params.rows, target);
+    forward(program, params.rows, target);
   });
 }
 

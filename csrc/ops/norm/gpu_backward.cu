@@ -1,10 +1,9 @@
-// Unlike a row program, a team here walks over many rows, so that each thread can add up the weight's
+// A team walks over many rows (see gpu/walk.h), so that each thread can add up the weight's
 // gradient for its own columns in registers.
 #include "gpu/column_sums.h"
 #include "gpu/rows.h"
 #include "ops/norm/gpu_columns.h"
 #include "ops/norm/gpu_plan.h"
-#include "ops/norm/gpu_walk.h"
 #include "ops/norm/gpu_weight.h"
 
 namespace infini {
@@ -24,134 +23,96 @@ struct Backward {
   NormWeight weight;
   bool has_grad_sum;
   Pass pass;
-  bool prefetches;  // the row after those that are being loaded
-  uint32_t tiles;   // of a row
-  int tile_columns;
-  Sums* sums_of_tiles;                     // [rows, tiles]
-  gpu::PartialSums<A> grad_weight;         // without data if it is not wanted
-  uint32_t first_group;                    // this launch's first row of grad_weight
-  Offsets<Rows::kOperands> bytes_in_step;  // from a team's row to its next
+  bool prefetches;                  // the row after those that are being loaded
+  Sums* sums_of_tiles;              // [rows, tiles]
+  gpu::PartialSums<A> grad_weight;  // without data if it is not wanted
+  uint32_t first_group;             // this launch's first row of grad_weight
 };
 
-// Unless it has four packs, a thread has room for its next row too. With 112 registers the column sum can
-// start early: 512 x 112 and its 256 x 32 fill a multiprocessor.
+// With 112 the column sum can start early: 512 x 112 and its 256 x 32 fill a multiprocessor. The others
+// would spill.
+template <class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd>
+inline constexpr int kRegisters =
+    kPacks == 2 && (!kMayAdd || kEdges == 0 || (kEdges == 1 && sizeof(Held) * kWidth <= gpu::kWidestAccess))
+        ? 112
+        : 128;
+
+// Unless it has four packs, a thread has room for its next row too.
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd>
-__global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, kPacks == 2 && kEdges + kMayAdd <= 2 ? 112 : 128)
-    norm_backward_kernel(const gpu::RowArgs<Backward<T, Sum>> args) {
+__global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
+    norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
   using A = Acc<T>;
   using Program = Backward<T, Sum>;
   using Sums = typename Program::Sums;
-  constexpr bool kLoadsAhead = kPacks == 2 || kWidth == 1, kHasEdge = kEdges > 0;
+  constexpr bool kLoadsAhead = kPacks == 2 || kWidth == 1;
+  using Walk = gpu::Walk<Program, kWidth, kPacks, kEdges, /*kKeepsAddresses=*/kLoadsAhead>;
   const Program& program = args.program;
   const bool has_grad_sum = kMayAdd && program.has_grad_sum;
-  const uint32_t group = blockIdx.x / program.tiles, tile = blockIdx.x % program.tiles;
-  const uint32_t rows_in_step = gridDim.x / program.tiles * blockDim.y;
-  const uint32_t first_row = group * blockDim.y, own_row = first_row + threadIdx.y;
+  const Pass pass = Walk::kIsShort ? Pass::kWholeRow : program.pass;
+  if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
-  const int64_t first_column = int64_t{tile} * program.tile_columns;
-  const int columns =
-      min(gpu::Span<Program, int64_t>::narrowed(args.columns - first_column), program.tile_columns);
-  const int step = blockDim.x * kWidth;
-  gpu::Body<int> body{0, columns};
-  if constexpr (kHasEdge) {  // a team's rows are all aligned alike
-    body = body.of<kWidth>(static_cast<const T*>(args.data[0]) + args.rows.offsets(own_row)[0] + first_column,
-                           columns);
-    body.cut_to(step * kPacks);
-  }
-  const int first_pack = body.begin + threadIdx.x * kWidth;
-  const gpu::Place of_packs{first_column + first_pack, step, body.end - first_pack};
-  const gpu::Place of_edge{first_column + body.edge_column(), body.edge_step(), columns - body.edge_column()};
-
-  Walk<Program, kWidth, kPacks, kLoadsAhead> walk{args, of_packs, rows_in_step, own_row};
-  Columns<gpu::Share<Program, kWidth, kPacks>, Held, kMayAdd> packs;
-  Columns<gpu::Share<Program, 1, kHasEdge ? kEdges : 1>, A, kMayAdd> edge;
-  // Calls visit(columns, their share of the row that lies `steps` ahead).
-  const auto for_all = [&](int steps, auto visit) {
-    visit(packs, walk.ahead(steps));
-    if constexpr (kHasEdge) visit(edge, walk.template ahead<kEdges>(steps, of_edge));
-  };
+  Walk walk(args);
+  Columns<typename Walk::PackShare, Held, kMayAdd, Walk::kIsShort> packs;
+  Columns<typename Walk::EdgeShare, A, kMayAdd, Walk::kIsShort> edge;
+  const auto for_all = [&](int steps, auto visit) { walk.for_both(packs, edge, steps, visit); };
   const auto load = [](auto& own, const auto& share) { own.load(share); };
 
-  // The team spreads one request a thread evenly over its tile.
-  const auto prefetch = [&](int steps, bool with_grad) {
-    const auto share = walk.ahead(steps);
-    const int further = threadIdx.x * kWidth * (kPacks - 1);
-    if (further >= share.visible_end) return;
-    const auto request = [&](int k) {
-      gpu::prefetch(share.first[k] + further * share.column_strides[k] * Program::Elements::bytes(k));
-    };
-    request(Params::kSum);
-    if (with_grad) request(Params::kGrad);
-    if (has_grad_sum) request(Params::kGradSum);
-  };
-
-  if (program.pass == Pass::kCluster) gpu::join_cluster();
-  // The kernel ahead is usually still making grad, but the rest is older.
-  const int early_rows = !kLoadsAhead ? 1 : has_grad_sum ? 3 : 4;
-#pragma unroll
-  for (int ahead = 0; ahead < 4; ++ahead) {
-    if (ahead < early_rows) prefetch(ahead, /*with_grad=*/false);
-  }
+  if (pass == Pass::kCluster) gpu::join_cluster();
+  // The kernel ahead is usually still making grad, but the rest is older. The first blocks to start would
+  // take the bus from its last ones, and ask for less.
+  const unsigned older = 1 << Params::kSum | has_grad_sum << Params::kGradSum, newer = 1 << Params::kGrad;
+  const int lateness = (4 * blockIdx.x >= gridDim.x) + (4 * blockIdx.x >= 3 * gridDim.x);
+  const int early_rows = !kLoadsAhead ? 1 : (has_grad_sum ? 2 : Walk::kIsShort ? 5 : 3) + lateness;
+#pragma unroll 1
+  for (int ahead = 0; ahead < early_rows; ++ahead) walk.prefetch(ahead, older);
+  prefetch_weights<T>(program.weight, walk);
   gpu::await_earlier_kernels();
   if (kLoadsAhead) for_all(0, load);
-  const auto keep_weights = [&](const auto* all) {
-    packs.template keep_weights</*kIsAligned=*/(kWidth > 1 && !kHasEdge)>(all, program.weight.stride,
-                                                                          of_packs);
-    if (kHasEdge) edge.template keep_weights<false>(all, program.weight.stride, of_edge);
-  };
-  if constexpr (std::is_same_v<Held, A>) {
-    program.weight.values.template visit_present<T>(keep_weights);
-  } else {
-    keep_weights(static_cast<const T*>(program.weight.values.data));
-  }
-  // The second row is loaded only once the first has arrived.
-  if (kLoadsAhead) prefetch(1, /*with_grad=*/true);
-  for_all(0, [&](auto& own, const auto&) { own.keep_gains(program.norm); });
+  const auto weights = load_kept_weights<T, Held>(program.weight, walk);
+  packs.keep(weights.of_packs, program.norm), edge.keep(weights.of_edge, program.norm);
 
-  for (uint32_t first = first_row, turn = 0; first < args.rows.count;
-       first += rows_in_step, ++turn, walk.advance()) {
-    for_all(0, [&](auto& own, const auto& share) {
-      if (!kLoadsAhead) own.load(share);
-      own.begin(share, has_grad_sum);
-    });
+  for (; walk.goes_on(); walk.advance()) {
+    if (!kLoadsAhead) for_all(0, load);
+    for_all(0, [&](auto& own, const auto& share) { own.begin(share, has_grad_sum); });
     if (kLoadsAhead) for_all(1, load);
-    if (program.prefetches) prefetch(1 + kLoadsAhead, /*with_grad=*/true);
+    constexpr int kNext = 1 + kLoadsAhead;
+    if (program.prefetches) walk.prefetch(kNext, walk.turn + kNext < early_rows ? newer : older | newer);
 
     Sums sums{};
-    Sums* const of_tiles = program.sums_of_tiles + int64_t{walk.row} * program.tiles;
-    if (program.pass == Pass::kSecond) {
-      for (uint32_t t = threadIdx.x; t < program.tiles; t += blockDim.x) sums = gpu::Add{}(sums, of_tiles[t]);
+    Sums* const of_tiles = program.sums_of_tiles + int64_t{walk.row} * walk.tiles;
+    if (pass == Pass::kSecond) {
+      for (uint32_t t = threadIdx.x; t < walk.tiles; t += blockDim.x) sums = gpu::Add{}(sums, of_tiles[t]);
     } else {
       for_all(0, [&](auto& own, const auto& share) { own.add_to(sums, program.norm, share); });
     }
-    const auto add_up = [](Sums own, gpu::OverLanes over_lanes) { return over_lanes(own, gpu::Add{}); };
-    sums = gpu::over_team(sums, Sums{}, add_up, threadIdx.y, turn);
-    if (program.pass == Pass::kCluster) {
-      sums = gpu::over_cluster(sums, Sums{}, add_up, turn);
-    } else if (program.pass == Pass::kFirst) {
-      if (threadIdx.x == 0) of_tiles[tile] = sums;
+    sums = Walk::kIsShort ? gpu::over_neighbours<gpu::kTeamWithTwoEdges>(sums, gpu::Add{})
+                          : gpu::sum_of_row(sums, pass == Pass::kCluster, walk.turn);
+    if (pass == Pass::kFirst) {
+      if (threadIdx.x == 0) of_tiles[walk.tile] = sums;
       continue;
     }
 
+    walk.wait_for_other_teams();
     const NormSlope<A> slope(program.norm, sums[0], sums[1]);
     for_all(0, [&](auto& own, const auto& share) { own.write(slope, program.norm, share); });
+    for_all(0, [&](auto& own, const auto& share) { own.write_held(share); });
   }
 
-  if (!program.grad_weight.data || program.pass == Pass::kFirst) return;
-  const int64_t partial = program.first_group + group;
-  if constexpr (kHasEdge) {
-    const gpu::SumsByColumn<A, kWidth, kPacks * kWidth + kEdges> by_column{first_column, columns};
-    by_column.put(packs.grad_weight, of_packs);
-    by_column.put(edge.grad_weight, of_edge);
+  if (!program.grad_weight.data || pass == Pass::kFirst) return;
+  const int64_t partial = program.first_group + walk.group;
+  if constexpr (Walk::kHasEdge) {
+    const gpu::SumsByColumn<A, kWidth, kPacks * kWidth + kEdges> by_column{walk.first_column, walk.columns};
+    by_column.put(packs.grad_weight, walk.of_packs);
+    by_column.put(edge.grad_weight, walk.of_edge);
     by_column.add_up_into(program.grad_weight, partial);
   } else {
     gpu::add_into_first_team(packs.grad_weight);
     if (threadIdx.y > 0) return;
-    const int stored = program.grad_weight.padded(first_column, columns);
+    const int stored = program.grad_weight.padded(walk.first_column, walk.columns);
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (first_pack + p * step < stored)
-        program.grad_weight.store(partial, of_packs.column_of(p), packs.grad_weight[p]);
+      if (static_cast<int>(threadIdx.x) * kWidth + p * walk.of_packs.step < stored)
+        program.grad_weight.store(partial, walk.of_packs.column_of(p), packs.grad_weight[p]);
     }
   }
 }
@@ -160,59 +121,31 @@ template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges = 0
 void launch_backward(const Params& params, GpuTarget target) {
   using Program = Backward<T, Sum>;
   using A = Acc<T>;
-  using Piece = gpu::Indexer<Params::Rows::kOffsets>;
   const auto& rows = params.rows;
-  const auto layout = rows.layout.with_longest_outermost(Piece::kRankLimit);
   const gpu::DeviceLimits limits = gpu::device_limits(target.device);
   const Plan plan = plan_for(params, {kWidth, kPacks, kEdges}, limits);
-  const Pass pass = plan.pass;
-  const int64_t tiles = plan.tiles;
-  const int team = plan.team, teams = plan.teams;
+  Program program{Norm<A>::of(params.options, rows.columns), params.weight, params.has_grad_sum, plan.pass,
+                  plan.prefetches};
 
-  const auto rows_in_slice = [](const Piece& piece) {
-    return piece.count / piece.sizes[piece.rank - 1].value;
-  };
-  // A step covers whole slices of the outermost dimension, so that a team walks along that alone, by a fixed
-  // stride; and so many that its rows are aligned alike.
-  const auto groups_of = [&](const Piece& piece) {
-    const int slices = kWidth / std::gcd(kWidth, piece.strides[piece.rank - 1][0]);
-    return groups_for(piece.count, slices * rows_in_slice(piece), plan);
-  };
-  int64_t groups = 0;
-  Piece::for_each_piece(layout, team * tiles, [&](const Piece& piece) { groups += groups_of(piece); });
-  auto partials = gpu::PartialSums<A>::of(groups, rows.columns, kWidth, limits);
-
-  Program program{Norm<A>::of(params.options, rows.columns),
-                  params.weight,
-                  params.has_grad_sum,
-                  pass,
-                  plan.prefetches,
-                  static_cast<uint32_t>(tiles),
-                  plan.tile_columns};
-  if (pass == Pass::kFirst) {
-    program.sums_of_tiles =
-        static_cast<Array<A, 2>*>(params.borrow(rows.layout.count() * tiles * 2 * sizeof(A)));
-  }
+  int64_t all_groups = 0;
+  gpu::for_each_walk<kWidth>(program, rows, plan, [&](const auto&, int64_t groups) { all_groups += groups; });
+  auto& partials = program.grad_weight = gpu::PartialSums<A>::of(all_groups, rows.columns, kWidth, limits);
   if (params.grad_weight)
-    partials.data = static_cast<decltype(partials.data)>(params.borrow(partials.bytes()));
-  program.grad_weight = partials;
+    partials.data = static_cast<typename gpu::PartialSums<A>::Packed*>(params.borrow(partials.bytes()));
+  if (plan.pass == Pass::kFirst) {
+    program.sums_of_tiles =
+        static_cast<Array<A, 2>*>(params.borrow(rows.layout.count() * plan.tiles * 2 * sizeof(A)));
+  }
 
-  Piece::for_each_piece(layout, team * tiles, [&](const Piece& piece) {
-    const int64_t slices_in_step = groups_of(piece) * teams / rows_in_slice(piece);
-    for (int k = 0; k < Params::Rows::kOperands; ++k)
-      program.bytes_in_step[k] =
-          slices_in_step * piece.strides[piece.rank - 1][k] * Program::Elements::bytes(k);
-    const auto run = [&](Pass which) {
-      program.pass = which;
-      gpu::launch(
-          norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd>, groups_of(piece) * tiles,
-          dim3(team, teams), target,
-          gpu::RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
-          which == Pass::kCluster ? tiles : 1);
+  gpu::for_each_walk<kWidth>(program, rows, plan, [&](gpu::WalkArgs<Program> args, int64_t groups) {
+    const auto run = [&](Pass pass) {
+      args.program.pass = pass;
+      gpu::launch(norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd>, groups * plan.tiles,
+                  dim3(plan.team, plan.teams), target, args, pass == Pass::kCluster ? plan.tiles : 1);
     };
-    run(pass);
-    if (pass == Pass::kFirst) run(Pass::kSecond);
-    program.first_group += groups_of(piece);
+    run(plan.pass);
+    if (plan.pass == Pass::kFirst) run(Pass::kSecond);
+    program.first_group += groups;
   });
 
   if (!partials.data) return;
@@ -239,18 +172,19 @@ void backward(const Params& params, GpuTarget target) {
   const int64_t columns = params.rows.columns;
   if (!gpu::moves_in_packs<Elements>(params.rows)) return launch_backward<T, Sum, A, 1, 8>(params, target);
 
+  using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;  // a full access for each pack
+  const bool can_hold = params.weight_dtype == params.rows.dtype || std::is_same_v<Held, A>;
   gpu::PackWidth<kWidth> width;
   must_suit_weight<T>(width, params.weight);
   if (!width.is_full() || gpu::has_edges<Elements>(params.rows)) {
     if constexpr (kWidth == 8) {
       if (columns <= gpu::kLongestWithTwoEdges) return launch_two_packs<T, Sum, A, kWidth, 2>(params, target);
     }
+    if (params.has_grad_sum && can_hold) return launch_backward<T, Sum, Held, kWidth, 2, 1>(params, target);
     return launch_two_packs<T, Sum, A, kWidth, 1>(params, target);
   }
 
-  using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;       // a full access for each pack
-  if (params.weight_dtype != params.rows.dtype && !std::is_same_v<Held, A>)  // four packs of it would spill
-    return launch_backward<T, Sum, A, kWidth, 2>(params, target);
+  if (!can_hold) return launch_backward<T, Sum, A, kWidth, 2>(params, target);  // four packs would spill
   // Four packs are slower than two, but reading a row twice is slower still.
   if (columns > 2 * kWidth * threads_within_reach(gpu::device_limits(target.device)))
     return launch_backward<T, Sum, Held, kWidth, 4>(params, target);

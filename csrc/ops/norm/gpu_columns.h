@@ -7,8 +7,9 @@
 
 namespace infini {
 
-// Held is the type in which it keeps the weights. Unless kMayAdd, the sum has no gradient of its own.
-template <class Share, class Held, bool kMayAdd>
+// Held is the type in which it keeps the weights. Unless kMayAdd, the sum has no gradient of its own. Rows
+// that are short share their sectors with others, and may have no second pack in a whole wave.
+template <class Share, class Held, bool kMayAdd, bool kIsShort>
 struct Columns {
   using Params = NormBackwardParams;
   using A = typename Share::A;
@@ -17,29 +18,18 @@ struct Columns {
   template <class Element>
   using Packs = typename Share::template Packs<Element>;
   static constexpr int kWidth = Share::kWidth, kPacks = Share::kPacks;
+  static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && kWidth > 1;  // where it has the registers
 
   Packs<T> grad, loading_grad;
-  Packs<Sum> x, loading_x, grad_sum;
+  Packs<Sum> loading_x, grad_sum;
+  Packs<std::conditional_t<kWidensOnce, A, Sum>> x;
   Packs<Held> weights;
   Array<A, kWidth> gains[kPacks];
   Array<A, kWidth> grad_weight[kPacks]{};
 
   // Read again for each row, they would cost a twentieth of the time.
-  template <bool kIsAligned, class Weight>
-  __device__ __forceinline__ void keep_weights(const Weight* all, int64_t stride, gpu::Place place) {
-    using Packed = gpu::Pack<Weight, kWidth>;
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if constexpr (kIsAligned) {
-        weights[p] = weights[p].of(place.has(p) ? Packed::load(all + place.column_of(p)) : Packed{});
-      } else {
-        weights[p] =
-            weights[p].of(Packed::load_unaligned(all + place.column_of(p) * stride, place.has(p), stride));
-      }
-    }
-  }
-
-  __device__ __forceinline__ void keep_gains(const Norm<A>& norm) {
+  __device__ __forceinline__ void keep(const Packs<Held>& own_weights, const Norm<A>& norm) {
+    weights = own_weights;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p)
       gains[p] = gpu::each_of<kWidth>([&](int i) { return norm.gain(weights[p][i]); });
@@ -57,13 +47,19 @@ struct Columns {
 
   // Turns to the row that was loaded last.
   __device__ __forceinline__ void begin(const Share& share, bool has_grad_sum) {
-    grad = loading_grad, x = loading_x;
-    grad_sum = has_grad_sum ? share.template load<Params::kGradSum>() : Packs<Sum>{};
+    grad = loading_grad;
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      x[p] = x[p].of(loading_x[p]);
+      if constexpr (kWidensOnce) x[p].stay_wide();
+    }
+    if constexpr (kMayAdd) grad_sum = share.only_if(has_grad_sum).template load<Params::kGradSum>();
   }
 
-  // As NormSlope takes them.
+  // As NormSlope takes them. Packs that it lacks hold zeros.
   __device__ __forceinline__ void add_to(Array<A, 2>& sums, const Norm<A>& norm, const Share& share) const {
-    share.for_each_visible([&](int p) {
+    gpu::unrolled_while<kPacks>([&](int p) {
+      if ((kIsShort || kPacks > 2) && !share.sees(p)) return false;
       Array<A, 2> of_pack{};
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
@@ -71,9 +67,11 @@ struct Columns {
         of_pack[1] += grad[p][i] * gain(norm, p, i) * x[p][i];
       }
       sums = gpu::Add{}(sums, of_pack);
+      return true;
     });
   }
 
+  // A short row's result takes the place of grad, until write_held.
   __device__ __forceinline__ void write(const NormSlope<A>& slope, const Norm<A>& norm, const Share& share) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) weights[p].stay_packed(), grad[p].stay_packed(), x[p].stay_packed();
@@ -83,9 +81,18 @@ struct Columns {
         const A of_norm = slope.of_x(grad[p][i], x[p][i], gain(norm, p, i));
         return kMayAdd ? of_norm + grad_sum[p][i] : of_norm;
       });
-      share.template store_pack<Params::kGradX>(p, grad_x);
+      grad[p] = grad[p].rounded(grad_x);
+      if constexpr (!kIsShort) grad[p].store(share.template address<Params::kGradX>(p));
       if constexpr (!std::is_same_v<T, Sum>) share.template store_pack<Params::kGradResidual>(p, grad_x);
     });
+  }
+
+  // The parts of a sector are cheaper to store one right after the other.
+  __device__ __forceinline__ void write_held(const Share& share) const {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (kIsShort && share.sees(p)) grad[p].store(share.template address<Params::kGradX>(p));
+    }
   }
 };
 

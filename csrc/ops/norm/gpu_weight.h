@@ -3,6 +3,7 @@
 
 #include "gpu/math.h"
 #include "gpu/pack_width.h"
+#include "gpu/row_share.h"
 #include "ops/norm/arithmetic.h"
 
 namespace infini {
@@ -23,6 +24,58 @@ __device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeig
     if (kSuits || (weight.stride == 1 && Packed::is_aligned(first))) return Result::of(Packed::load(first));
     return Result::rounded(
         gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
+  });
+}
+
+template <class OfPacks, class OfEdge>
+struct KeptWeights {
+  OfPacks of_packs;
+  OfEdge of_edge;
+};
+
+// A walking thread's weights. Held is x's type T if the weight is known to have it, or else Acc<T>. Without
+// an edge, they must suit its packs.
+template <class T, class Held, class Walk>
+__device__ __forceinline__ auto load_kept_weights(const NormWeight& weight, const Walk& walk) {
+  constexpr int kWidth = Walk::PackShare::kWidth, kPacks = Walk::PackShare::kPacks;
+  constexpr int kEdges = Walk::EdgeShare::kPacks;
+  const auto load_from = [&](const auto* all) {
+    using Weight = std::decay_t<decltype(*all)>;
+    using Packed = gpu::Pack<Weight, kWidth>;
+    const gpu::Place place = walk.of_packs, edge = walk.of_edge;
+    const auto of_edge = gpu::each_of<kEdges>([&](int p) {
+      return gpu::Pack<Weight, 1>::load_unaligned(all + edge.column_of(p) * weight.stride, edge.has(p));
+    });
+    const auto has = [&](int p) { return place.has(p); };
+    const auto aligned = [&](int p) { return has(p) ? Packed::load(all + place.column_of(p)) : Packed{}; };
+    const auto strided = [&](int p) {
+      return Packed::load_unaligned(all + place.column_of(p) * weight.stride, has(p), weight.stride);
+    };
+    const auto of_packs = kWidth > 1 && !Walk::kHasEdge ? gpu::each_of<kPacks>(aligned)
+                          : kWidth > 1 && weight.stride == 1
+                              ? gpu::load_dense<kWidth, kPacks>(all + place.column, place.step, has)
+                              : gpu::each_of<kPacks>(strided);
+    return KeptWeights<Array<gpu::Pack<Held, kWidth>, kPacks>, Array<gpu::Pack<Acc<T>, 1>, kEdges>>{
+        gpu::each_of<kPacks>([&](int p) { return gpu::Pack<Held, kWidth>::of(of_packs[p]); }),
+        gpu::each_of<kEdges>([&](int p) { return gpu::Pack<Acc<T>, 1>::of(of_edge[p]); })};
+  };
+  if constexpr (std::is_same_v<Held, Acc<T>>) {
+    return weight.values.visit_present<T>(load_from);
+  } else {
+    return load_from(static_cast<const T*>(weight.values.data));
+  }
+}
+
+// The first row's team asks alone, since many requests for one line are slow.
+template <class T, class Walk>
+__device__ __forceinline__ void prefetch_weights(const NormWeight& weight, const Walk& walk) {
+  if (walk.row > 0) return;
+  weight.values.visit_present<T>([&](const auto* all) {
+    const auto request = [&](gpu::Place place, int p) {
+      if (place.has(p)) gpu::prefetch(all + place.column_of(p) * weight.stride);
+    };
+    request(walk.of_packs, 0), request(walk.of_packs, 1);
+    if (Walk::kHasEdge) request(walk.of_edge, 0);
   });
 }
 
