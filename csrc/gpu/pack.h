@@ -130,7 +130,7 @@ __device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load_dense(const T* fi
   } else {
     constexpr int kWords = kWidth / 2;
     const auto address = reinterpret_cast<uintptr_t>(first);
-    const unsigned odd_bytes = address & 2, bytes_to_take = 0x3210 + odd_bytes * 0x1111;
+    const unsigned odd_bytes = address & 2;
     auto* even = reinterpret_cast<const T*>(address & ~uintptr_t{2});
     auto* spare = even + odd_bytes * kWords;
     forget_origin(even), forget_origin(spare);  // or each load would work out its address anew
@@ -139,13 +139,13 @@ __device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load_dense(const T* fi
         return exists(p) ? Pack<T, 1>::load(from + p * step).words[0] : 0;
       };
       const auto words = each_of<kWords>([&](int i) -> uint32_t {
-        if (i == 0) return __byte_perm(element(spare), element(even + 1), 0x5410);
+        if (i == 0) return element(spare) + (element(even + 1) << 16);
         return exists(p) ? Pack<T, 2>::load(even + p * step + 2 * i).words[0] : 0;
       });
       Packed pack;
 #pragma unroll
       for (int i = 0; i < kWords; ++i)
-        pack.words[i] = __byte_perm(words[i], words[(i + 1) % kWords], bytes_to_take);
+        pack.words[i] = shift_right(words[i], words[(i + 1) % kWords], 8 * odd_bytes);
       return pack;
     });
   }

@@ -36,7 +36,7 @@ struct RowProgram {
   // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
   static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;
-  // It has a kernel of its own for the rows with edges that a block could hold; see gpu/walk.h.
+  // Most rows with edges take a kernel of its own (see gpu/walk.h), and none of the rest a single block.
   static constexpr bool kWalksOddRows = false;
 
   // A bit for each input that the kernel ahead seldom writes, and that is worth fetching before it has ended.

@@ -7,6 +7,7 @@
 //   kHasLaneMax, lane_max(value)      likewise, of floats or uint32_ts, in one instruction
 //   round_to_bfloat16s(low, high)     to nearest even
 //   round_to_float8s(low, high)       likewise, and saturating
+//   shift_right(low, high, bits)      the low word of the two, shifted by less than 32
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
 //   kHasFastMath                      whether each of those is one instruction
 //   kHasClusters, Cluster, Inbox, query_cluster_blocks
@@ -21,7 +22,8 @@
 //   let_next_kernel_start()           sooner than await_earlier_kernels() would
 //   prefetch(address)                 into a cache that all multiprocessors share; allowed before the wait
 //   discard_line(address)             the kLineBytes there are not needed again
-//   forget_origin(word or address)    the compiler must not reuse what it has computed from it
+//   forget_origin(word)               the compiler must not reuse what it has computed from it
+//   forget_origin(address)            likewise; it must be in global memory
 #pragma once
 
 namespace infini::gpu {

@@ -13,13 +13,15 @@ struct WalkArgs : RowArgs<Program> {
   Offsets<Program::Rows::kOperands> bytes_in_step;  // from a team's row to its next
 };
 
-// With kEdges, a team's rows must be dense and all aligned alike; two are for kTeamWithTwoEdges. Moving the
-// addresses on takes fewer instructions than finding them anew, but more registers.
+// With kEdges > 0, a team's rows must be dense and all aligned alike. With kEdges == 2, it has
+// kTeamWithTwoEdges threads. Moving the addresses on takes fewer instructions than finding them anew, but
+// more registers.
 template <class Program, int kWidth, int kPacks, int kEdges, bool kKeepsAddresses = true>
 struct Walk {
   using PackShare = Share<Program, kWidth, kPacks>;
   using EdgeShare = Share<Program, 1, kEdges ? kEdges : 1>;
   static constexpr bool kHasEdge = kEdges > 0, kIsShort = kEdges == 2;
+  static_assert(!kHasEdge || kPacks == 2);
 
   const WalkArgs<Program>& args;
   const uint32_t tiles = kIsShort ? 1 : args.tiles;

@@ -29,7 +29,7 @@ struct WalkPlan {
   int64_t most_steps;
   bool takes_all_places;  // even if the groups then differ by a step
 
-  // Without the last three.
+  // Up to `team`; the rest is the caller's to choose.
   static WalkPlan of(int64_t columns, int64_t tiles, Portion own) {
     return {tiles, static_cast<int>(ceil_div(columns, tiles * kShuffleLanes) * kShuffleLanes),
             team_for(ceil_div(own.threads_for(columns), tiles))};
@@ -68,7 +68,7 @@ void for_each_walk(const Program& program, const typename Program::Rows& rows, c
     const auto& strides = piece.strides[piece.rank - 1];
     const int64_t rows_in_slice = piece.count / piece.sizes[piece.rank - 1].value;
     const int64_t groups =
-        plan.groups_for(piece.count, kWidth / std::gcd(kWidth, strides[0]) * rows_in_slice);
+        plan.groups_for(piece.count, kWidth / std::gcd(kWidth, int64_t{strides[0]}) * rows_in_slice);
     WalkArgs<Program> args{{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
                            static_cast<uint32_t>(plan.tiles),
                            plan.tile_columns};

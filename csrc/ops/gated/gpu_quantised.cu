@@ -15,7 +15,8 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
   using Rows = Params::Rows;
   using Elements = gpu::Elements<gpu::Float8, T, T>;
   static constexpr int kBytesKept = 2 * sizeof(T);
-  static constexpr int kGoodPacks = kIsAligned ? 4 : 2;  // unaligned ones arrive in more registers
+  static constexpr int kGoodPacks =
+      kIsAligned ? RowProgram::kGoodPacks : 2;  // unaligned ones arrive in more registers
   static constexpr bool kTakesSparePack = !kIsAligned && sizeof(T) == 2;
   static constexpr int kLongestInPairs = kIsAligned ? 0 : 36;
 

@@ -1,5 +1,5 @@
-// Aligned rows take the row kernel. Over rows with edges a team walks, so that it finds its packs and puts
-// their weights together only once.
+// Over rows with edges a team walks, so that it finds its packs and puts their weights together only once.
+// The row kernel takes all others, and those that are very short or long, or aligned unlike their outputs.
 #include "gpu/rows.h"
 #include "gpu/walk_plan.h"
 #include "ops/norm/gpu_forward.h"
@@ -10,7 +10,7 @@ namespace {
 constexpr int kPacks = 2;
 
 template <class T, class Sum, bool kAdds, int kEdges>
-__global__ void __launch_bounds__(RmsNorm<T, Sum, kAdds>::kBlockLimit, 1)
+__global__ void __launch_bounds__((RmsNorm<T, Sum, kAdds>::kBlockLimit), 1)
     walking_norm_kernel(const gpu::WalkArgs<RmsNorm<T, Sum, kAdds>> args) {
   using Program = RmsNorm<T, Sum, kAdds>;
   using A = Acc<T>;

@@ -74,7 +74,8 @@ __device__ __forceinline__ void prefetch_weights(const NormWeight& weight, const
     const auto request = [&](gpu::Place place, int p) {
       if (place.has(p)) gpu::prefetch(all + place.column_of(p) * weight.stride);
     };
-    request(walk.of_packs, 0), request(walk.of_packs, 1);
+#pragma unroll
+    for (int p = 0; p < Walk::PackShare::kPacks; ++p) request(walk.of_packs, p);
     if (Walk::kHasEdge) request(walk.of_edge, 0);
   });
 }
