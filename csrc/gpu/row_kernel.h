@@ -32,7 +32,6 @@ struct RowProgram {
   static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
   static constexpr bool kIsLight = false;            // it has instructions to spare, even on short rows
   static constexpr int kSmallestTeam = 4;            // where a row has that many packs
-  static constexpr int kGoodPacks = 8;               // more would be slower, even if they fit
   // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
   static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;

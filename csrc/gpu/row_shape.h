@@ -28,8 +28,7 @@ template <class Program>
 constexpr PackCounts pack_counts() {
   constexpr int kWidth = Program::Elements::kWidth,
                 kMost = kBytesInRegisters / (kWidth * Program::kBytesKept);
-  constexpr int kOfValues = kBytesInRegisters / (kWidth * sizeof(typename Program::A));
-  constexpr int kGood = std::min({kMost, kOfValues, Program::kGoodPacks});
+  constexpr int kGood = std::min<int>(kMost, kBytesInRegisters / (kWidth * sizeof(typename Program::A)));
   return {kGood, kMost, kGood + Program::kTakesSparePack, Program::kIsLight ? 2 : 0};
 }
 
@@ -90,7 +89,8 @@ inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& 
     const int room = limits.resident_threads / (spread.blocks == limits.cluster_blocks ? 4 : 2);
     if (rows.count * good_threads <= room) return spread;
   }
-  if (counts.spare < counts.most && rows.threads(counts.spare) <= one_block)
+  // A third pack costs less than a cluster.
+  if (counts.spare == 3 && rows.threads(counts.spare) <= one_block)
     return shape_for_block(rows, counts.spare, counts, limits);
 
   const int64_t threads = rows.threads(counts.most);

@@ -176,8 +176,8 @@ def variants() -> Iterator[Variant]:
 
     # Where gate and up are aligned differently, each launch shape has a kernel of its own.
     batches = [(packs, step, 2) for packs, step in shapes]
-    batches += [(packs + 0.3, 1, 2) for packs in [800, 1600, 20_000, 33_000]]
-    batches += [(72.3, 1, 1400), (2000.3, 1, 70)]  # enough rows for three packs a thread, and for four
+    batches += [(packs + 0.3, 1, 2) for packs in [800, 1600, 33_000]]
+    batches += [(72.3, 1, 1600)]  # enough rows for three packs a thread
     for packs, step, batch in batches:
         details = f"{2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))

@@ -14,9 +14,8 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
   using Params = QuantisedGluParams;
   using Rows = Params::Rows;
   using Elements = gpu::Elements<gpu::Float8, T, T>;
-  static constexpr int kBytesKept = 2 * sizeof(T);
-  static constexpr int kGoodPacks =
-      kIsAligned ? RowProgram::kGoodPacks : 2;  // unaligned ones arrive in more registers
+  // Unaligned packs arrive in more registers, and two a thread are then faster than four.
+  static constexpr int kBytesKept = (kIsAligned ? 2 : 4) * sizeof(T);
   static constexpr bool kTakesSparePack = !kIsAligned && sizeof(T) == 2;
   static constexpr int kLongestInPairs = kIsAligned ? 0 : 36;
 
@@ -44,12 +43,6 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
       if constexpr (kIsAligned || Share::kWidth == 1) {
         return share.template load<kOperand>();
       } else {
-        // Four packs in pieces do not fit the registers, so the last loads wait for the first.
-#pragma unroll
-        for (int p = 2; p < Share::kPacks; ++p) {
-          if (Share::kPacks == 4 && sizeof(T) == 2 && share.sees(p))
-            gpu::prefetch(share.template address<kOperand>(p));
-        }
         return gpu::load_dense<Share::kWidth, Share::kPacks>(share.template address<kOperand>(0), share.step,
                                                              [&](int p) { return share.sees(p); });
       }

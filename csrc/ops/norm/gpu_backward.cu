@@ -23,7 +23,8 @@ struct Backward {
   NormWeight weight;
   bool has_grad_sum;
   Pass pass;
-  bool prefetches;                  // the row after those that are being loaded
+  bool prefetches;  // the row after those that are being loaded
+  int early_rows;
   Sums* sums_of_tiles;              // [rows, tiles]
   gpu::PartialSums<A> grad_weight;  // without data if it is not wanted
   uint32_t first_group;             // this launch's first row of grad_weight
@@ -37,7 +38,7 @@ inline constexpr int kRegisters =
         ? 112
         : 128;
 
-// Unless it has four packs, a thread has room for its next row too.
+// Unless it has four packs, a thread has room for its next row too. Without kMayAdd there is a single pass.
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd>
 __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
     norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
@@ -49,6 +50,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   const Program& program = args.program;
   const bool has_grad_sum = kMayAdd && program.has_grad_sum;
   const Pass pass = Walk::kIsShort ? Pass::kWholeRow : program.pass;
+  const bool is_first = kMayAdd && pass == Pass::kFirst, is_second = kMayAdd && pass == Pass::kSecond;
   if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
   Walk walk(args);
@@ -62,7 +64,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   // take the bus from its last ones, and ask for less.
   const unsigned older = 1 << Params::kSum | has_grad_sum << Params::kGradSum, newer = 1 << Params::kGrad;
   const int lateness = (4 * blockIdx.x >= gridDim.x) + (4 * blockIdx.x >= 3 * gridDim.x);
-  const int early_rows = !kLoadsAhead ? 1 : (has_grad_sum ? 2 : Walk::kIsShort ? 5 : 3) + lateness;
+  const int early_rows = kLoadsAhead ? program.early_rows + lateness : 1;
 #pragma unroll 1
   for (int ahead = 0; ahead < early_rows; ++ahead) walk.prefetch(ahead, older);
   prefetch_weights<T>(program.weight, walk);
@@ -80,14 +82,14 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
 
     Sums sums{};
     Sums* const of_tiles = program.sums_of_tiles + int64_t{walk.row} * walk.tiles;
-    if (pass == Pass::kSecond) {
+    if (is_second) {
       for (uint32_t t = threadIdx.x; t < walk.tiles; t += blockDim.x) sums = gpu::Add{}(sums, of_tiles[t]);
     } else {
       for_all(0, [&](auto& own, const auto& share) { own.add_to(sums, program.norm, share); });
     }
     sums = Walk::kIsShort ? gpu::over_neighbours<gpu::kTeamWithTwoEdges>(sums, gpu::Add{})
                           : gpu::sum_of_row(sums, pass == Pass::kCluster, walk.turn);
-    if (pass == Pass::kFirst) {
+    if (is_first) {
       if (threadIdx.x == 0) of_tiles[walk.tile] = sums;
       continue;
     }
@@ -98,7 +100,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
     for_all(0, [&](auto& own, const auto& share) { own.write_held(share); });
   }
 
-  if (!program.grad_weight.data || pass == Pass::kFirst) return;
+  if (!program.grad_weight.data || is_first) return;
   const int64_t partial = program.first_group + walk.group;
   if constexpr (Walk::kHasEdge) {
     const gpu::SumsByColumn<A, kWidth, kPacks * kWidth + kEdges> by_column{walk.first_column, walk.columns};
@@ -124,8 +126,12 @@ void launch_backward(const Params& params, GpuTarget target) {
   const auto& rows = params.rows;
   const gpu::DeviceLimits limits = gpu::device_limits(target.device);
   const Plan plan = plan_for(params, {kWidth, kPacks, kEdges}, limits);
-  Program program{Norm<A>::of(params.options, rows.columns), params.weight, params.has_grad_sum, plan.pass,
-                  plan.prefetches};
+  Program program{Norm<A>::of(params.options, rows.columns),
+                  params.weight,
+                  params.has_grad_sum,
+                  plan.pass,
+                  plan.prefetches,
+                  plan.early_rows};
 
   int64_t all_groups = 0;
   gpu::for_each_walk<kWidth>(program, rows, plan, [&](const auto&, int64_t groups) { all_groups += groups; });
@@ -158,7 +164,8 @@ void launch_backward(const Params& params, GpuTarget target) {
 template <class T, class Sum, class Held, int kWidth, int kEdges>
 void launch_two_packs(const Params& params, GpuTarget target) {
   if constexpr (kWidth == 8) {  // so many elements leave few instructions to spare
-    if (!params.has_grad_sum)
+    const int64_t threads = gpu::Portion{kWidth, 2, kEdges}.threads_for(params.rows.columns);
+    if (!params.has_grad_sum && threads <= threads_within_reach(gpu::device_limits(target.device)))
       return launch_backward<T, Sum, Held, kWidth, 2, kEdges, /*kMayAdd=*/false>(params, target);
   }
   launch_backward<T, Sum, Held, kWidth, 2, kEdges>(params, target);

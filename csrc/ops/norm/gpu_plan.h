@@ -20,6 +20,7 @@ struct Plan : gpu::WalkPlan {
   Pass pass;
   bool is_brief;  // its steps are so few that each counts
   bool prefetches;
+  int early_rows;  // the fewest that a team prefetches before the kernel ahead has ended
 };
 
 // Registers leave a multiprocessor room for kRequiredBlock threads.
@@ -45,6 +46,8 @@ inline Plan plan_with(Pass pass, int64_t tiles, const NormBackwardParams& params
   const bool waits_for_others = is_clustered && (tiles >= 8 || (plan.is_brief && !params.has_grad_sum));
   plan.prefetches = own.width == 1 ? plan.team > gpu::kShuffleLanes
                                    : blocks * plan.teams * busy < enough || waits_for_others;
+  const bool has_short_steps = plan.team <= 64 && 4 * busy <= 3 * plan.team;
+  plan.early_rows = params.has_grad_sum ? 2 : has_short_steps && own.edges ? 5 : 3;
   return plan;
 }
 
@@ -60,16 +63,15 @@ inline Plan plan_for(const NormBackwardParams& params, gpu::Portion own, const g
     return with(Pass::kFirst, ceil_div<int64_t>(threads, gpu::kRequiredBlock));
   if (threads <= gpu::kRequiredBlock * 3 / 4 || limits.cluster_blocks == 1) {
     const Plan whole = with(Pass::kWholeRow, 1);
-    // Such a block has its multiprocessor to itself, and nothing runs while it waits.
-    const bool is_alone = whole.team > gpu::kBlockThreads;
-    const bool is_slow = is_alone && (own.edges || whole.team == gpu::kBlockThreads + gpu::kWaveLanes);
+    // A larger block has its multiprocessor to itself, and nothing runs while it waits.
+    const bool is_slow = whole.team > gpu::kBlockThreads;
     if (!is_slow || !whole.is_brief || limits.cluster_blocks == 1) return whole;
   }
 
   // Blocks of kBlockThreads, in a number that leaves few of the device's places over.
   const int64_t blocks = ceil_div<int64_t>(threads, gpu::kBlockThreads);
   Plan best = with(Pass::kCluster, blocks <= 4 ? blocks : blocks <= 8 ? 8 : gpu::kLargestCluster);
-  if (!best.is_brief) return best;
+  if (!best.is_brief && !own.edges) return best;
 
   // More and smaller blocks must save a seventh of the steps.
   const auto steps = [&, rows = params.rows.layout.count()](const Plan& plan) {
