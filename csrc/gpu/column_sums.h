@@ -65,7 +65,7 @@ struct PartialSums {
     while (sums.across() < kPacksInLine && 2 * sums.strip_packs() <= kBatch * kBlockThreads)
       ++sums.log_across;
     if (sums.across() == 2 && sums.strips() > limits.multiprocessors) ++sums.log_across;
-    while (sums.across() < kBlockThreads && sums.strips() > limits.multiprocessors * 7 / 4) ++sums.log_across;
+    while (sums.across() < kBlockThreads && sums.strips() > limits.multiprocessors * 3 / 2) ++sums.log_across;
     sums.padded_columns = sums.strips() * sums.across() * kWidth;
     return sums;
   }

@@ -87,15 +87,6 @@ struct Share {
     return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
-  // Packs without a visible element stay as they are.
-  template <int kOperand>
-  __device__ __forceinline__ void load_into(Packs<Element<kOperand>>& packs) const {
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if (sees(p)) packs[p] = packs[p].load(address<kOperand>(p));
-    }
-  }
-
   // `operands` has a bit for each that is wanted.
   __device__ __forceinline__ void prefetch(unsigned operands) const {
 #pragma unroll

@@ -105,11 +105,8 @@ struct Walk {
     const int further = column - static_cast<int>(of_packs.column - first_column);
 #pragma unroll
     for (int k = 0; k < PackShare::kOperands; ++k) {
-      if (!(operands >> k & 1)) continue;
-      char* first = share.first[k];
-      forget_origin(first);
-      const int bytes = further * Program::Elements::bytes(k);
-      gpu::prefetch(kWidth > 1 ? first + bytes : first + bytes * share.column_strides[k]);
+      if (operands >> k & 1)
+        gpu::prefetch(share.first[k] + further * share.column_strides[k] * Program::Elements::bytes(k));
     }
   }
 

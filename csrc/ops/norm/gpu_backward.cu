@@ -38,7 +38,7 @@ inline constexpr int kRegisters =
         ? 112
         : 128;
 
-// Unless it has four packs, a thread has room for its next row too. Without kMayAdd there is a single pass.
+// Unless it has four packs, a thread has room for its next row too.
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd>
 __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
     norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
@@ -50,7 +50,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   const Program& program = args.program;
   const bool has_grad_sum = kMayAdd && program.has_grad_sum;
   const Pass pass = Walk::kIsShort ? Pass::kWholeRow : program.pass;
-  const bool is_first = kMayAdd && pass == Pass::kFirst, is_second = kMayAdd && pass == Pass::kSecond;
+  const bool is_first = pass == Pass::kFirst, is_second = pass == Pass::kSecond;
   if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
   Walk walk(args);
@@ -164,8 +164,7 @@ void launch_backward(const Params& params, GpuTarget target) {
 template <class T, class Sum, class Held, int kWidth, int kEdges>
 void launch_two_packs(const Params& params, GpuTarget target) {
   if constexpr (kWidth == 8) {  // so many elements leave few instructions to spare
-    const int64_t threads = gpu::Portion{kWidth, 2, kEdges}.threads_for(params.rows.columns);
-    if (!params.has_grad_sum && threads <= threads_within_reach(gpu::device_limits(target.device)))
+    if (!params.has_grad_sum)
       return launch_backward<T, Sum, Held, kWidth, 2, kEdges, /*kMayAdd=*/false>(params, target);
   }
   launch_backward<T, Sum, Held, kWidth, 2, kEdges>(params, target);

@@ -20,8 +20,8 @@ struct Columns {
   static constexpr int kWidth = Share::kWidth, kPacks = Share::kPacks;
   static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && kWidth > 1;  // where it has the registers
 
-  Packs<T> grad, loading_grad{};
-  Packs<Sum> loading_x{}, grad_sum;
+  Packs<T> grad, loading_grad;
+  Packs<Sum> loading_x, grad_sum;
   Packs<std::conditional_t<kWidensOnce, A, Sum>> x;
   Packs<Held> weights;
   Array<A, kWidth> gains[kPacks];
@@ -41,9 +41,8 @@ struct Columns {
   }
 
   __device__ __forceinline__ void load(const Share& share) {
-    if constexpr (kPacks > 2) loading_grad = {}, loading_x = {};  // frees their registers meanwhile
-    share.template load_into<Params::kGrad>(loading_grad);
-    share.template load_into<Params::kSum>(loading_x);
+    loading_grad = share.template load<Params::kGrad>();
+    loading_x = share.template load<Params::kSum>();
   }
 
   // Turns to the row that was loaded last.
