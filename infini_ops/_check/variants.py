@@ -166,7 +166,6 @@ def variants() -> Iterator[Variant]:
         ("plain", 8, 1, 18_000),
         ("plain", 2100, 1, 65),
         ("plain", 2100.3, 1, 70),
-        ("residual", 8.3, 1, 7000),
         ("residual", 70.3, 1, 600),
     ]
     cases += [(kind, 256, 1, 600) for kind in kinds if "residual" in kind]

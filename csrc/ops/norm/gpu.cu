@@ -57,11 +57,11 @@ bool walk_rows(const RmsNorm<T, Sum, kAdds>& program, const Rows& rows, GpuTarge
   };
   int tiles = 1;
   while (kOwn.threads_for(rows.columns) > tiles * largest_team(tiles)) {
-    if ((tiles *= 2) > std::min(limits.cluster_blocks, 8)) return false;
+    if ((tiles *= 2) > std::min<int>(limits.cluster_blocks, 8)) return false;
   }
 
   auto plan = gpu::WalkPlan::of(rows.columns, tiles, kOwn);
-  plan.teams = std::max(1, gpu::kBlockThreads / 2 / plan.team);
+  plan.teams = std::max<int>(1, gpu::kBlockThreads / 2 / plan.team);
   plan.takes_all_places = true;
   plan.fill_device(Program::kBlockLimit / (plan.team * plan.teams), tiles > 1, limits);
   // Teams that walk far drift apart in memory. But a second wave costs a brief call more, and so it does
