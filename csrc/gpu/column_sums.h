@@ -139,9 +139,11 @@ struct SumsByColumn {
       }
       __syncthreads();
     }
+    // Named in a lambda that hipcc does not inline, it would count against every kernel's shared memory.
+    const auto& by_element = staged();
 #pragma unroll 1
     for (unsigned pack = thread; pack < stored; pack += threads) {
-      const auto sums = each_of<kWidth>([&](int i) { return staged()[i][min(pack, packs() - 1)]; });
+      const auto sums = each_of<kWidth>([&](int i) { return by_element[i][min(pack, packs() - 1)]; });
       partials.store(row, first_column + pack * kWidth, sums);
     }
   }
