@@ -50,7 +50,6 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   const Program& program = args.program;
   const bool has_grad_sum = kMayAdd && program.has_grad_sum;
   const Pass pass = Walk::kIsShort ? Pass::kWholeRow : program.pass;
-  const bool is_first = pass == Pass::kFirst, is_second = pass == Pass::kSecond;
   if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
   Walk walk(args);
@@ -82,14 +81,14 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
 
     Sums sums{};
     Sums* const of_tiles = program.sums_of_tiles + int64_t{walk.row} * walk.tiles;
-    if (is_second) {
+    if (pass == Pass::kSecond) {
       for (uint32_t t = threadIdx.x; t < walk.tiles; t += blockDim.x) sums = gpu::Add{}(sums, of_tiles[t]);
     } else {
       for_all(0, [&](auto& own, const auto& share) { own.add_to(sums, program.norm, share); });
     }
     sums = Walk::kIsShort ? gpu::over_neighbours<gpu::kTeamWithTwoEdges>(sums, gpu::Add{})
                           : gpu::sum_of_row(sums, pass == Pass::kCluster, walk.turn);
-    if (is_first) {
+    if (pass == Pass::kFirst) {
       if (threadIdx.x == 0) of_tiles[walk.tile] = sums;
       continue;
     }
@@ -100,7 +99,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
     for_all(0, [&](auto& own, const auto& share) { own.write_held(share); });
   }
 
-  if (!program.grad_weight.data || is_first) return;
+  if (!program.grad_weight.data || pass == Pass::kFirst) return;
   const int64_t partial = program.first_group + walk.group;
   if constexpr (Walk::kHasEdge) {
     const gpu::SumsByColumn<A, kWidth, kPacks * kWidth + kEdges> by_column{walk.first_column, walk.columns};
