@@ -20,10 +20,13 @@ SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 542, 545, 577, 1
 LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 8703, 8705, 17_407, 52_223, 52_225, 69_631, 69_633]
 
 
+def dtypes_of(dtype, residual_dtype):
+    """Of x, and of a residual if there is one."""
+    return [dtype, *filter(None, [dtype if residual_dtype == "same" else residual_dtype])]
+
+
 def operands(shape, dtype, device, residual_dtype):
-    """x, and a residual if there is a dtype for one."""
-    dtypes = [dtype, *filter(None, [dtype if residual_dtype == "same" else residual_dtype])]
-    return [wide(shape, own, device) for own in dtypes]
+    return [wide(shape, own, device) for own in dtypes_of(dtype, residual_dtype)]
 
 
 def forward(rows, weight, **options):
@@ -99,7 +102,8 @@ def test_many_rows_that_are_not_aligned(width, residual_dtype, dtype):
     check(dense, weight)
     check(dense, wide(width + 1, torch.float32, "cuda")[1:], eps=0.0, weight_offset=1.0)
     check([x[3:] for x in dense], weight)
-    check_in_place([x[3:-1] for x in dense], wide(width + 1, dtype, "cuda")[1:])
+    for order in (1, -1) if residual_dtype == "same" else (1,):
+        check_in_place([x[3:-1] for x in dense], wide(width + 1, dtype, "cuda")[1:], order)
 
 
 @pytest.mark.parametrize("shape", [(1, 1_000_000), (1_000_000, 1), (300_000, 8)])
@@ -175,6 +179,22 @@ def test_many_rows_in_dimensions_that_do_not_merge(shape, residual_dtype, dtype)
     grads = [wide(shape, x.dtype, "cuda").transpose(0, 1).contiguous().transpose(0, 1) for x in rows]
     check(rows, wide(shape[-1], dtype, "cuda"), grads)
     check_in_place(rows, wide(shape[-1], dtype, "cuda"))
+
+
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize(
+    "shape", [(9001, 7, 67), (37, 41, 43, 147), (5, 301, 2051), (17, 19, 20_003)], ids=str
+)
+def test_many_odd_rows_with_gaps_of_whole_packs(shape, residual_dtype, dtype):
+    """They are aligned like those of a dense result, so the backward too moves them in packs."""
+    strides = [1]
+    for size in reversed(shape[1:]):
+        strides.insert(0, strides[0] * size + 8)
+    rows, grads = (
+        [strided(shape, strides, own, "cuda") for own in dtypes_of(dtype, residual_dtype)] for _ in range(2)
+    )
+    check(rows, wide(shape[-1], dtype, "cuda"), grads)
 
 
 @pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])
