@@ -7,18 +7,22 @@
 
 namespace infini::gpu {
 
-// Adds the values of the block's blockDim.y teams, lane by lane, into those of the first. Every thread of the
-// block must make the call, and a block with several teams has kBlockThreads.
+// Adds up the teams within reach of a shuffle, lane by lane. Each of them gets the sums.
 template <class A, int kWidth, int kPacks>
-__device__ __forceinline__ void add_into_first_team(Array<A, kWidth> (&values)[kPacks]) {
+__device__ __forceinline__ void add_near_teams(Array<A, kWidth> (&values)[kPacks]) {
 #pragma unroll 1
   for (unsigned distance = blockDim.x; distance < kShuffleLanes; distance *= 2) {
 #pragma unroll
     for (auto& pack : values) pack = Add{}(pack, of_partner(pack, distance));
   }
+}
 
-  // Teams within reach of a shuffle now have the same sums. Those further apart meet in shared memory.
+// Adds the values of the block's blockDim.y teams, lane by lane, into those of the first. Every thread of the
+// block must make the call, and a block with several teams has up to kBlockThreads.
+template <class A, int kWidth, int kPacks>
+__device__ __forceinline__ void add_into_first_team(Array<A, kWidth> (&values)[kPacks]) {
   __shared__ Pack<A, kWidth> staged[kPacks][kBlockThreads - kShuffleLanes];
+  add_near_teams(values);
   const unsigned apart = blockDim.x > kShuffleLanes ? blockDim.x : kShuffleLanes;
   const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
   if (thread >= apart) {
@@ -65,7 +69,7 @@ struct PartialSums {
     while (sums.across() < kPacksInLine && 2 * sums.strip_packs() <= kBatch * kBlockThreads)
       ++sums.log_across;
     if (sums.across() == 2 && sums.strips() > limits.multiprocessors) ++sums.log_across;
-    while (sums.across() < kBlockThreads && sums.strips() > limits.multiprocessors * 3 / 2) ++sums.log_across;
+    while (sums.across() < kShuffleLanes && sums.strips() > limits.multiprocessors * 15 / 8) ++sums.log_across;
     sums.padded_columns = sums.strips() * sums.across() * kWidth;
     return sums;
   }
@@ -128,22 +132,18 @@ struct SumsByColumn {
     const unsigned stored = partials.padded(first_column, columns) / kWidth;
     const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
     __syncthreads();
-    if (blockDim.y > 1) {
+    // Many teams have too few packs to keep the block busy, and go column by column first.
+    const bool has_many_teams = blockDim.y > 4;
+    if (has_many_teams) {
 #pragma unroll 1
-      for (unsigned column = thread; column < columns; column += threads) {
-        A* const of_first_team = slot_of(column);
-        A sum = 0;
-#pragma unroll 8
-        for (unsigned team = 0; team < blockDim.y; ++team) sum += of_first_team[team * packs()];
-        *of_first_team = sum;
-      }
+      for (unsigned column = thread; column < columns; column += threads)
+        *slot_of(column) = over_teams<1, 8>(slot_of(column), blockDim.y)[0];
       __syncthreads();
     }
-    // Named in a lambda that hipcc does not inline, it would count against every kernel's shared memory.
-    const auto& by_element = staged();
 #pragma unroll 1
     for (unsigned pack = thread; pack < stored; pack += threads) {
-      const auto sums = each_of<kWidth>([&](int i) { return by_element[i][min(pack, packs() - 1)]; });
+      const A* const first = slot_of(0) + min(pack, packs() - 1);
+      const auto sums = over_teams<kWidth, 1>(first, has_many_teams ? 1 : blockDim.y);
       partials.store(row, first_column + pack * kWidth, sums);
     }
   }
@@ -151,14 +151,23 @@ struct SumsByColumn {
  private:
   __device__ __forceinline__ unsigned packs() const { return ceil_div<unsigned>(columns, kWidth); }
 
-  static __device__ __forceinline__ A* slot_of(unsigned column) {
-    return &staged()[column % kWidth][column / kWidth];
-  }
-
   // As [element][pack], and padded, so that neighbouring threads use different banks. A team's packs lie
   // together.
-  static __device__ __forceinline__ auto& staged() {
-    __shared__ A sums[kWidth][kRequiredBlock * kEach / kWidth + kShuffleLanes / kWidth];
+  static constexpr int kPitch = kRequiredBlock * kEach / kWidth + kShuffleLanes / kWidth;
+
+  // Called in a lambda that hipcc does not inline, it would count against every kernel's shared memory.
+  static __device__ __forceinline__ A* slot_of(unsigned column) {
+    __shared__ A sums[kWidth * kPitch];
+    return sums + column % kWidth * kPitch + column / kWidth;
+  }
+
+  // For kCount columns of a pack, from the first team's slot.
+  template <int kCount, int kTogether>
+  __device__ __forceinline__ Array<A, kCount> over_teams(const A* first, unsigned teams) const {
+    Array<A, kCount> sums{};
+#pragma unroll kTogether
+    for (unsigned team = 0; team < teams; ++team)
+      sums = each_of<kCount>([&](int i) { return sums[i] + first[team * packs() + i * kPitch]; });
     return sums;
   }
 };
@@ -175,7 +184,7 @@ __global__ void INFINI_KERNEL_BOUNDS(kBlockThreads, 32) column_sum_kernel(const 
   constexpr int kWidth = kFullWidth<A>, kBatch = PartialSums<A>::kBatch;
   using Packed = Pack<A, kWidth>;
   const PartialSums<A>& partials = args.partials;
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
   const Packed* const strip = partials.data + blockIdx.x * partials.strip_stride();
   const int packs = static_cast<int>(partials.strip_packs());
   const int64_t column = partials.first_column(blockIdx.x, threadIdx.x);
@@ -196,16 +205,24 @@ __global__ void INFINI_KERNEL_BOUNDS(kBlockThreads, 32) column_sum_kernel(const 
       sums[0][i] += of_batch;
     }
   }
-  add_into_first_team(sums);
+
+  // A thread for each column takes less time than one for each pack.
+  __shared__ Packed staged[kBlockThreads];
+  const unsigned pack = thread / kWidth, element = thread % kWidth;
+  const int64_t own_column = partials.first_column(blockIdx.x, pack) + element;
+  add_near_teams(sums);
+  staged[thread] = Packed::rounded(sums[0]);
+  sync_uncrowded();
+  if (own_column < partials.columns && pack < blockDim.x) {
+    Array<A, 1> sum{};
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) {
-    if (threadIdx.y == 0 && column + i < partials.columns)
-      Pack<T, 1>::rounded(Array<A, 1>{sums[0][i]}).store(args.sums + column + i);
+    for (int sender = 0; sender < kBlockThreads; sender += kShuffleLanes) sum[0] += staged[sender + pack][element];
+    Pack<T, 1>::rounded(sum).store(args.sums + own_column);
   }
 
 #pragma unroll 1
-  for (int pack = thread * kPacksInLine; pack < packs; pack += kBlockThreads * kPacksInLine)
-    discard_line(strip + pack);
+  for (int line = thread * kPacksInLine; line < packs; line += kBlockThreads * kPacksInLine)
+    discard_line(strip + line);
 }
 
 template <class A, class T>

@@ -13,6 +13,7 @@
 //   kHasClusters, Cluster, Inbox, query_cluster_blocks
 //   can_start_early(code)             whether a kernel may start before the one ahead of it has ended
 //   await_earlier_kernels()           every kernel calls it before it uses global memory
+//   sync_uncrowded()                  __syncthreads(), for a kernel that wants few blocks on a multiprocessor
 //   INFINI_KERNEL_BOUNDS(threads, registers)   such a block fits; a vendor may ignore the cap on registers
 //   launch_kernel
 //   advice_for_missing_code(device)

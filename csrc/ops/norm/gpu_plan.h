@@ -30,10 +30,10 @@ inline Plan plan_with(Pass pass, int64_t tiles, const NormBackwardParams& params
   const bool is_clustered = pass == Pass::kCluster;
   Plan plan{gpu::WalkPlan::of(columns, tiles, own), pass};
   plan.most_steps = NormBackwardParams::kLongestRun;
-  plan.teams = !is_clustered && gpu::kBlockThreads % plan.team == 0 ? gpu::kBlockThreads / plan.team : 1;
+  plan.teams = is_clustered ? 1 : std::max(1, gpu::kBlockThreads / plan.team);
   if (own.edges == 2 && !params.has_grad_sum) plan.teams /= 2;  // they wait for each other in every step
   // Small teams then end at different times, and few are left to hold up the column sum.
-  plan.takes_all_places = !is_clustered && plan.team < 192;
+  plan.takes_all_places = is_clustered || plan.team < 192;
 
   const int blocks = gpu::kRequiredBlock / (plan.team * plan.teams);
   plan.fill_device(blocks, is_clustered, limits);
@@ -47,7 +47,7 @@ inline Plan plan_with(Pass pass, int64_t tiles, const NormBackwardParams& params
   plan.prefetches = own.width == 1 ? plan.team > gpu::kShuffleLanes
                                    : blocks * plan.teams * busy < enough || waits_for_others;
   const bool has_short_steps = plan.team <= 64 && 4 * busy <= 3 * plan.team;
-  plan.early_rows = params.has_grad_sum ? 2 : has_short_steps && own.edges ? 5 : 3;
+  plan.early_rows = params.has_grad_sum ? 2 : 3 + has_short_steps * own.edges;
   return plan;
 }
 
@@ -73,14 +73,14 @@ inline Plan plan_for(const NormBackwardParams& params, gpu::Portion own, const g
   Plan best = with(Pass::kCluster, blocks <= 4 ? blocks : blocks <= 8 ? 8 : gpu::kLargestCluster);
   if (!best.is_brief && !own.edges) return best;
 
-  // More and smaller blocks must save a seventh of the steps.
-  const auto steps = [&, rows = params.rows.layout.count()](const Plan& plan) {
-    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1));
+  // More and smaller blocks may save steps, but each makes a step about 3% longer.
+  const auto cost = [&, rows = params.rows.layout.count()](const Plan& plan) {
+    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1)) * (32 + plan.tiles);
   };
   const int most_tiles = std::min<int64_t>({threads / 80, 8, limits.cluster_blocks});
   for (int tiles = best.tiles + 1; tiles <= most_tiles; ++tiles) {
     const Plan other = with(Pass::kCluster, tiles);
-    if (7 * steps(other) <= 6 * steps(best)) best = other;
+    if (cost(other) < cost(best)) best = other;
   }
   return best;
 }
