@@ -17,7 +17,7 @@ each_residual = pytest.mark.parametrize(
 
 # On both sides of the widths at which a row with edges gets more threads or blocks, or another kernel.
 SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 542, 545, 577, 1500, 2563]
-LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 8703, 8705, 17_407, 52_223, 52_225, 69_631, 69_633]
+LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 8703, 8705, 13_451, 17_407, 52_223, 52_225, 69_631, 69_633]
 
 
 def dtypes_of(dtype, residual_dtype):
@@ -76,7 +76,17 @@ def test_around_powers_of_two(power, residual_dtype, dtype, device):
 
 @each_residual
 @pytest.mark.parametrize(
-    "shape", [(70_000, 64), (9000, 72), (3000, 1001), (2100, 2048), (1100, 5120), (300, 16384), (150, 32768)]
+    "shape",
+    [
+        (70_000, 64),
+        (9000, 72),
+        (3000, 1001),
+        (2301, 1280),
+        (2100, 2048),
+        (1100, 5120),
+        (300, 16384),
+        (150, 32768),
+    ],
 )
 def test_enough_rows_to_fill_a_gpu(shape, residual_dtype, dtype, device):
     shape = (shape[0] // 50, shape[1]) if device == "cpu" else shape

@@ -63,13 +63,14 @@ struct PartialSums {
   int log_across;  // a strip is a power of two of packs wide
 
   // A strip is one line of the cache wide. It is narrower where its block would need several batches of
-  // loads, and wider where too many blocks would have to wait for a place.
+  // loads, and wider, up to a shuffle's reach, where too many blocks would have to wait for a place.
   static PartialSums of(int64_t rows, int64_t columns, int stored_together, const DeviceLimits& limits) {
     PartialSums sums{nullptr, rows, columns, 0, /*alternates=*/stored_together > kWidth, /*log_across=*/1};
     while (sums.across() < kPacksInLine && 2 * sums.strip_packs() <= kBatch * kBlockThreads)
       ++sums.log_across;
     if (sums.across() == 2 && sums.strips() > limits.multiprocessors) ++sums.log_across;
-    while (sums.across() < kShuffleLanes && sums.strips() > limits.multiprocessors * 15 / 8) ++sums.log_across;
+    while (sums.across() < kShuffleLanes && sums.strips() > limits.multiprocessors * 15 / 8)
+      ++sums.log_across;
     sums.padded_columns = sums.strips() * sums.across() * kWidth;
     return sums;
   }
@@ -178,7 +179,8 @@ struct ColumnSumArgs {
   T* sums;
 };
 
-// With so few registers, it can start beside a kernel that leaves an eighth of a multiprocessor's free.
+// With so few registers, it can start beside a kernel that leaves an eighth of a multiprocessor's free. Its
+// blocks then crowd into any that is idle, and would share the little that one can read.
 template <class A, class T>
 __global__ void INFINI_KERNEL_BOUNDS(kBlockThreads, 32) column_sum_kernel(const ColumnSumArgs<A, T> args) {
   constexpr int kWidth = kFullWidth<A>, kBatch = PartialSums<A>::kBatch;
@@ -206,23 +208,24 @@ __global__ void INFINI_KERNEL_BOUNDS(kBlockThreads, 32) column_sum_kernel(const 
     }
   }
 
-  // A thread for each column takes less time than one for each pack.
   __shared__ Packed staged[kBlockThreads];
-  const unsigned pack = thread / kWidth, element = thread % kWidth;
-  const int64_t own_column = partials.first_column(blockIdx.x, pack) + element;
   add_near_teams(sums);
   staged[thread] = Packed::rounded(sums[0]);
   sync_uncrowded();
+
+  // The last threads discard the strip, while the first finish a column each.
+#pragma unroll 1
+  for (int line = kBlockThreads - 1 - thread; line * kPacksInLine < packs; line += kBlockThreads)
+    discard_line(strip + line * kPacksInLine);
+  const unsigned pack = thread / kWidth, element = thread % kWidth;
+  const int64_t own_column = partials.first_column(blockIdx.x, pack) + element;
   if (own_column < partials.columns && pack < blockDim.x) {
     Array<A, 1> sum{};
 #pragma unroll
-    for (int sender = 0; sender < kBlockThreads; sender += kShuffleLanes) sum[0] += staged[sender + pack][element];
+    for (int sender = 0; sender < kBlockThreads; sender += kShuffleLanes)
+      sum[0] += staged[sender + pack][element];
     Pack<T, 1>::rounded(sum).store(args.sums + own_column);
   }
-
-#pragma unroll 1
-  for (int line = thread * kPacksInLine; line < packs; line += kBlockThreads * kPacksInLine)
-    discard_line(strip + line);
 }
 
 template <class A, class T>

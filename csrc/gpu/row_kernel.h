@@ -136,7 +136,10 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
     return tile.summarise(program, share);
   };
   const auto first_share = share_of_tile(held);
-  if (blockIdx.x * blockDim.x * blockDim.y < kEarlyThreads) first_share.prefetch(Program::kOlderOperands);
+  if (Program::kOlderOperands && blockIdx.x * blockDim.x * blockDim.y < kEarlyThreads) {
+    first_share.for_each_visible(
+        [&](int p) { first_share.prefetch(p * first_share.step, Program::kOlderOperands); });
+  }
   await_earlier_kernels();
   Tile tile(program, first_share);
   EdgeTile edge;

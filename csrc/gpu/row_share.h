@@ -87,14 +87,12 @@ struct Share {
     return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
-  // `operands` has a bit for each that is wanted.
-  __device__ __forceinline__ void prefetch(unsigned operands) const {
+  // The column that lies `further` on. `operands` has a bit for each that is wanted.
+  __device__ __forceinline__ void prefetch(int further, unsigned operands) const {
 #pragma unroll
     for (int k = 0; k < kOperands; ++k) {
-      if (!(operands >> k & 1)) continue;
-      for_each_visible([&](int p) {
-        gpu::prefetch(first[k] + offset(p, column_strides[k]) * Program::Elements::bytes(k));
-      });
+      if (operands >> k & 1)
+        gpu::prefetch(first[k] + further * column_strides[k] * Program::Elements::bytes(k));
     }
   }
 

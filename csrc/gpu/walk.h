@@ -97,17 +97,12 @@ struct Walk {
     if constexpr (kHasEdge) visit(edge, edge_ahead(steps));
   }
 
-  // The team spreads one request a thread evenly over its tile. `operands` has a bit for each that is wanted.
+  // The team spreads one request a thread evenly over its tile.
   __device__ __forceinline__ void prefetch(int steps, unsigned operands) const {
     const PackShare share = ahead(steps);
     const int column = threadIdx.x * (kWidth * kPacks + kEdges);
     if (column >= columns || !has_row(steps)) return;
-    const int further = column - static_cast<int>(of_packs.column - first_column);
-#pragma unroll
-    for (int k = 0; k < PackShare::kOperands; ++k) {
-      if (operands >> k & 1)
-        gpu::prefetch(share.first[k] + further * share.column_strides[k] * Program::Elements::bytes(k));
-    }
+    share.prefetch(column - static_cast<int>(of_packs.column - first_column), operands);
   }
 
  private:

@@ -32,7 +32,7 @@ inline Plan plan_with(Pass pass, int64_t tiles, const NormBackwardParams& params
   plan.most_steps = NormBackwardParams::kLongestRun;
   plan.teams = is_clustered ? 1 : std::max(1, gpu::kBlockThreads / plan.team);
   if (own.edges == 2 && !params.has_grad_sum) plan.teams /= 2;  // they wait for each other in every step
-  // Small teams then end at different times, and few are left to hold up the column sum.
+  // The groups then end at different times, and few are left to hold up the column sum.
   plan.takes_all_places = is_clustered || plan.team < 192;
 
   const int blocks = gpu::kRequiredBlock / (plan.team * plan.teams);
@@ -73,9 +73,10 @@ inline Plan plan_for(const NormBackwardParams& params, gpu::Portion own, const g
   Plan best = with(Pass::kCluster, blocks <= 4 ? blocks : blocks <= 8 ? 8 : gpu::kLargestCluster);
   if (!best.is_brief && !own.edges) return best;
 
-  // More and smaller blocks may save steps, but each makes a step about 3% longer.
+  // More and smaller blocks may save steps, but each makes a step about 3% longer, or a brief call 6%.
+  const int base = best.is_brief ? 16 : 32;
   const auto cost = [&, rows = params.rows.layout.count()](const Plan& plan) {
-    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1)) * (32 + plan.tiles);
+    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1)) * (base + plan.tiles);
   };
   const int most_tiles = std::min<int64_t>({threads / 80, 8, limits.cluster_blocks});
   for (int tiles = best.tiles + 1; tiles <= most_tiles; ++tiles) {
