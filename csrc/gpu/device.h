@@ -16,6 +16,9 @@ inline constexpr int kBlockThreads = 256;
 // A block of this size leaves each thread 80 registers, where kLargestBlock leaves 64.
 inline constexpr int kRoomyBlock = 768;
 
+// About as many as a large GPU holds. Later ones cannot start before the kernel ahead has ended.
+inline constexpr unsigned kEarlyThreads = 1 << 17;
+
 struct DeviceLimits {
   int block_threads;
   int cluster_blocks;  // of up to half the threads that a kernel allows; a power of two, and 1 without

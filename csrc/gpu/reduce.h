@@ -95,6 +95,21 @@ __device__ __forceinline__ T over_team(T value, T identity, Reduce reduce, unsig
   return over_shared(partials, groups, identity, reduce);
 }
 
+// The sum over a team of any size up to kShuffleLanes, in a block of as many as fit kThreads. Once a kernel.
+template <int kThreads, class T>
+__device__ __forceinline__ T sum_of_small_team(T own) {
+  if (blockDim.x * blockDim.y == kThreads) return OverLanes{blockDim.x}(own, Add{});
+
+  __shared__ T of_block[kThreads];
+  T* const of_team = of_block + threadIdx.y * blockDim.x;
+  of_team[threadIdx.x] = own;
+  __syncthreads();
+  T sum = of_team[0];
+#pragma unroll 1
+  for (unsigned lane = 1; lane < blockDim.x; ++lane) sum = Add{}(sum, of_team[lane]);
+  return sum;
+}
+
 // Spares a kernel that has only one size of team the instructions for the others.
 __device__ __forceinline__ void assume_team(unsigned threads) {
   const unsigned actual = blockDim.x;

@@ -90,9 +90,6 @@ struct RowArgs {
   }
 };
 
-// About as many as a large GPU holds. Later ones cannot start before the kernel ahead has ended.
-inline constexpr unsigned kEarlyThreads = 1 << 17;
-
 // With kWidth > 1 the operands are dense. A row's Body, by the first one's alignment, then moves in packs,
 // and a thread takes up to kEdges columns of its edge. With none, rows must be whole packs.
 template <class Program, int kWidth, int kPacks, Tiling kTiling, int kEdges>

@@ -108,7 +108,7 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
       if (holds_weights)
         return columns.write_y(program.norm, share, squares, [&](int p) { return weights[p]; });
       columns.write_y(program.norm, share, squares, [&](int p) {
-        return load_weights<T, kWidth, /*kSuits=*/kWidth == 1>(program.weight, share.column + p * share.step);
+        return load_weights<T, kWidth>(program.weight, share.column + p * share.step);
       });
     }
   };

@@ -14,14 +14,15 @@ void must_suit_weight(gpu::PackWidth<kFull>& width, const NormWeight& weight) {
   width.must_be_dense(weight.stride);
 }
 
-// The kWidth elements from `column` on. Unless kSuits, the weight need not be dense or aligned there.
-template <class T, int kWidth, bool kSuits = true>
+// The kWidth elements from `column` on. The weight need not be dense or aligned there.
+template <class T, int kWidth>
 __device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeight& weight, int64_t column) {
   using Result = gpu::Pack<Acc<T>, kWidth>;
   return weight.values.visit_present<T>([&](const auto* all) {
     using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
-    const auto* const first = all + (kSuits && kWidth > 1 ? column : column * weight.stride);
-    if (kSuits || (weight.stride == 1 && Packed::is_aligned(first))) return Result::of(Packed::load(first));
+    const auto* const first = all + column * weight.stride;
+    if (kWidth == 1 || (weight.stride == 1 && Packed::is_aligned(first)))
+      return Result::of(Packed::load(first));
     return Result::rounded(
         gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
   });

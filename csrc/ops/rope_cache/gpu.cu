@@ -1,25 +1,22 @@
 // A team of lanes takes a group of one token's heads, of q, k or v, and each lane a chunk of them (see
-// ops/rope/gpu_chunk.h). Heads that are too wide for that, or in an odd layout, move by elements, in a loop.
+// ops/rope/gpu_chunk.h). Heads with too many chunks for that move by elements, in a loop.
 #include "core/float8.h"
-#include "gpu/indexer.h"
 #include "gpu/launch.h"
 #include "gpu/reduce.h"
 #include "ops/norm/gpu_weight.h"
 #include "ops/rope/gpu_chunk.h"
-#include "ops/rope_cache/params.h"
+#include "ops/rope_cache/gpu_deal.h"
 
 namespace infini {
 namespace {
 
 using Params = RopeCacheParams;
-using TeamIndexer = gpu::Indexer<2, 2>;  // gives a group and a token
 
 template <class T>
 struct RopeCacheArgs {
   Params params;
   Norm<Acc<T>> norm;
-  int64_t first_group[Params::kParts];
-  TeamIndexer teams;
+  HeadDeal deal;
 };
 
 // Rounds as a division does (Markstein, 1990) for a third of the work, short of where float8 saturates
@@ -41,12 +38,53 @@ template <class T, Pairing kPairing, int kWidth>
 __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth>& chunk,
                                                const PagedCache& cache, int64_t offset, int64_t first_head,
                                                float scale) {
-  if (!cache.is_float8) return chunk.store({cache.heads, offset, first_head});
+  if (!cache.is_float8) {
+    Heads<T, kWidth> to(cache.heads, offset, first_head);
+    gpu::forget_origin(to.first);  // or nvcc splits some of the stores into words
+    return chunk.store(to);
+  }
   const Heads<gpu::Float8, kWidth> to(cache.heads, offset, first_head);
   const DivisionBy<Acc<T>> divide(scale);
-  chunk.for_each_pack([&](int h, int half) {
-    const auto scaled = gpu::each_of<kWidth>([&](int i) { return divide(chunk.packs[h][half][i]); });
-    gpu::Pack<gpu::Float8, kWidth>::rounded(scaled).store(to.at(h, chunk.channel[half]));
+  gpu::Pack<gpu::Float8, kWidth> packs[kGroupHeads][2];
+#pragma unroll
+  for (int h = 0; h < kGroupHeads; ++h) {
+    if (h >= chunk.heads) break;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto scaled = gpu::each_of<kWidth>([&](int i) { return divide(chunk.packs[h][half][i]); });
+      packs[h][half] = packs[h][half].rounded(scaled);
+    }
+  }
+  // The parts of a sector are cheaper to store one right after the other.
+  chunk.for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, chunk.channel[half])); });
+}
+
+template <class A, int kWidth>
+using ChunkWeights = Array<gpu::Pack<A, kWidth>, 2>;
+
+template <class T, Pairing kPairing, int kWidth>
+__device__ __forceinline__ auto load_weights_of(const Projection& part,
+                                                const Chunk<T, kPairing, kWidth>& chunk) {
+  return part.weight.values.visit_present<T>([&](const auto* all) {
+    using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
+    const auto packs = gpu::each_of<2>([&](int half) {
+      const auto channel = chunk.has_second_pack ? chunk.channel[half] : chunk.channel[0];
+      return Packed::load(all + (kWidth > 1 ? channel : channel * part.weight.stride));
+    });
+    return gpu::each_of<2>([&](int half) { return gpu::Pack<Acc<T>, kWidth>::of(packs[half]); });
+  });
+}
+
+// One team asks, since many requests for one line are slow.
+template <class T, Pairing kPairing, int kWidth>
+__device__ __forceinline__ void prefetch_shared_by_all(const Projection& part,
+                                                       const Chunk<T, kPairing, kWidth>& chunk) {
+  if (part.cache.scale) gpu::prefetch(part.cache.scale);
+  part.weight.values.visit_floats<T>([&](const auto* all) {
+#pragma unroll
+    for (auto channel : chunk.channel) {
+      if (channel < part.channels) gpu::prefetch(all + channel * part.weight.stride);
+    }
   });
 }
 
@@ -59,37 +97,42 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   using Turn = ChunkAngles<A, kWidth>;
   const Params& params = args.params;
 
-  // Padding, and a team past the last, get no heads rather than leaving, since their lanes take part in
-  // shuffles.
-  const uint32_t team = blockIdx.x * blockDim.y + threadIdx.y;
-  const auto at = args.teams.offsets(min(team, args.teams.count - 1));
-  const int64_t group = at[0], token = at[1];
-  const int which = (group >= args.first_group[Params::kK]) + (group >= args.first_group[Params::kV]);
-  const Projection& part = params.parts[which];
-  const int64_t first_head = (group - args.first_group[which]) * kGroupHeads,
-                pairs = which == Params::kV ? 0 : params.angles.pairs;
-  const int heads = static_cast<int>(min(part.count - first_head, int64_t{kGroupHeads}));
-  const Heads<T, kWidth> own(part.heads, token * part.token_stride, first_head);
+  // Padding, and a team past the last, get no heads rather than leaving, since their lanes take part in the
+  // reduction.
+  const HeadDeal::Place place = args.deal.own();
+  const Projection& part = params.parts[place.part];
+  const bool is_v = place.part == Params::kV;
+  const bool exists = place.token < params.tokens && place.first_head < part.count;
+  const int64_t token = exists ? place.token : 0, pairs = is_v ? 0 : params.angles.pairs;
+  const int heads = exists ? static_cast<int>(min(part.count - place.first_head, int64_t{kGroupHeads})) : 0;
+  const Heads<T, kWidth> own(part.heads, token * part.token_stride, place.first_head);
+  const OwnChunk first(heads, threadIdx.x, pairs, part.channels);
+  const bool is_within_head = first.channel[0] < part.channels;
 
   const bool has_wide_tables = params.table_dtype == DType::kFloat32;
-  const auto columns_of = [&](const OwnChunk& chunk) {
+  const auto columns_of = [&](int64_t token, const OwnChunk& chunk) {
     return AngleColumns(params.angles, has_wide_tables ? sizeof(float) : sizeof(T),
                         token * params.position_stride, token * params.sin_stride, token * params.cos_stride,
                         chunk.pair);
   };
 
-  // Every load but the slot's has to wait for another, so they are all asked for ahead.
-  if (const OwnChunk first(heads, threadIdx.x, pairs, part.channels); first.channel[0] < part.channels) {
-    first.prefetch(own);
-    gpu::prefetch(params.slots.address(token * params.slots_stride));
-    if (first.turns) columns_of(first).prefetch();
+  // Most loads have to wait for another, so they are asked for ahead. A team of v has no angles of its own,
+  // and asks for those of a token whose blocks have yet to start.
+  if (is_within_head) first.prefetch(own);
+  const int64_t wanted = is_v ? token + args.deal.early_tokens : token;
+  if (wanted < params.tokens && (is_v || token < args.deal.early_tokens)) {
+    gpu::prefetch(params.slots.address(wanted * params.slots_stride));
+    if (first.pair < params.angles.pairs) columns_of(wanted, first).prefetch();
   }
+  if (place.token == 0 && place.first_head == 0) prefetch_shared_by_all(part, first);
+
   gpu::await_earlier_kernels();
   const int64_t slot = params.slots[token * params.slots_stride];
   const int64_t position = params.angles.position_at(token * params.position_stride);
-  const int64_t chunks =
-      team < args.teams.count && slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;
   const float scale = part.cache.scale ? *part.cache.scale : 1;
+  ChunkWeights<A, kWidth> weights{};
+  if (part.is_normed() && is_within_head) weights = load_weights_of(part, first);
+  const int64_t chunks = exists && slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;
 
   const auto load_chunk = [&](int64_t index) {
     OwnChunk chunk(index < chunks ? heads : 0, index, pairs, part.channels);
@@ -99,14 +142,14 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   const auto load_turn = [&](const OwnChunk& chunk) {
     if (chunk.heads == 0 || !chunk.turns || slot >= params.capacity || !params.angles.has_row(position))
       return Turn::unknown();
-    const AngleColumns columns = columns_of(chunk);
+    const AngleColumns columns = columns_of(token, chunk);
     return has_wide_tables ? columns.load<float, A, kWidth>(position) : columns.load<T, A, kWidth>(position);
   };
   OwnChunk chunk = load_chunk(threadIdx.x);
   Turn turn = load_turn(chunk);
 
   Array<A, kGroupHeads> squares{};
-  if (params.parts[Params::kQ].is_normed() || params.parts[Params::kK].is_normed()) {
+  if (part.is_normed()) {
     const auto add_squares = [&](const OwnChunk& of) {
       Array<A, kGroupHeads> of_chunk{};
       of.for_each_pack([&](int h, int half) {
@@ -119,16 +162,14 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
 #pragma unroll 1
     for (int64_t index = threadIdx.x + blockDim.x; kLoops && index < chunks; index += blockDim.x)
       add_squares(load_chunk(index));
-    squares = gpu::OverLanes{blockDim.x}(squares, gpu::Add{});
+    squares = gpu::sum_of_small_team<HeadDeal::kThreads>(squares);
   }
 
 #pragma unroll 1
   for (int64_t index = threadIdx.x; index < chunks; index += blockDim.x) {
     if (index != threadIdx.x) chunk = load_chunk(index), turn = load_turn(chunk);
     if (part.is_normed()) {
-      const gpu::Pack<A, kWidth> weights[] = {
-          load_weights<T, kWidth>(part.weight, chunk.channel[0]),
-          load_weights<T, kWidth>(part.weight, chunk.has_second_pack ? chunk.channel[1] : 0)};
+      if (index != threadIdx.x) weights = load_weights_of(part, chunk);
 #pragma unroll
       for (int h = 0; h < kGroupHeads; ++h) {
         const A inverse_rms = args.norm.inverse_rms(squares[h]);
@@ -142,13 +183,13 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
     }
     if (chunk.turns || part.is_normed()) chunk.store(own);
     if (part.cache.heads.data && slot < params.capacity)
-      store_in_cache(chunk, part.cache, params.offset_of(part.cache, token, slot), first_head, scale);
+      store_in_cache(chunk, part.cache, params.offset_of(part.cache, token, slot), place.first_head, scale);
     if (!kLoops) break;
   }
 }
 
 template <class T>
-bool moves_in_packs(const Params& params) {
+int widest_pack(const Params& params) {
   gpu::PackWidth<gpu::kFullWidth<T>> width;
   visit_same_or_float<T>(params.table_dtype, [&](auto tag) {
     must_suit_angles<typename decltype(tag)::type>(width, params.angles);
@@ -165,31 +206,22 @@ bool moves_in_packs(const Params& params) {
     part.cache.is_float8 ? must_suit_heads<gpu::Float8>(width, part.cache.heads)
                          : must_suit_heads<T>(width, part.cache.heads);
   }
-  return width.is_full();
+  return width.value();
 }
 
 template <class T, Pairing kPairing>
 void rope_and_cache(const Params& params, GpuTarget target) {
-  RopeCacheArgs<T> args{params, Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels)};
-  int64_t groups = 0, channels = 0;
-  for (int which = 0; which < Params::kParts; ++which) {
-    args.first_group[which] = groups;
-    groups += ceil_div<int64_t>(params.parts[which].count, kGroupHeads);
-    channels = std::max<int64_t>(channels, params.parts[which].channels);
-  }
-
-  constexpr int kThreads = 64;
-  const bool in_packs = channels <= 2 * gpu::kFullWidth<T> * gpu::kShuffleLanes && moves_in_packs<T>(params);
-  const int64_t chunks = ceil_div<int64_t>(channels, in_packs ? 2 * gpu::kFullWidth<T> : 2);
-  const uint32_t lanes = gpu::team_for(std::min<int64_t>(chunks, gpu::kShuffleLanes)),
-                 teams = kThreads / lanes;
-  const auto kernel =
-      in_packs ? rope_cache_kernel<T, kPairing, gpu::kFullWidth<T>> : rope_cache_kernel<T, kPairing, 1>;
-  TeamIndexer::for_each_piece(
-      {{{groups, {1, 0}}, {params.tokens, {0, 1}}}}, lanes, [&](const TeamIndexer& piece) {
-        args.teams = piece;
-        gpu::launch(kernel, ceil_div(piece.count, teams), dim3(lanes, teams), target, args);
-      });
+  int64_t channels = 0;
+  for (const Projection& part : params.parts) channels = std::max<int64_t>(channels, part.channels);
+  const int widest = widest_pack<T>(params), width = channels <= 2 * widest * gpu::kShuffleLanes ? widest : 1;
+  const uint32_t lanes = std::min<int64_t>(ceil_div<int64_t>(channels, 2 * width), gpu::kShuffleLanes);
+  const auto norm = Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels);
+  gpu::visit_power_of_two<gpu::kFullWidth<T>>(width, [&](auto tag) {
+    HeadDeal::for_each(params, lanes, [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
+      gpu::launch(rope_cache_kernel<T, kPairing, decltype(tag)::value>, blocks, block, target,
+                  RopeCacheArgs<T>{params, norm, deal});
+    });
+  });
 }
 
 }  // namespace
