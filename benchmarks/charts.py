@@ -23,7 +23,7 @@ HEADLINE_ROWS = [
     "rope_and_cache_ 64x(32+8)x128 norm",
 ]
 COLOURS = {"ours": "#d1495b", "torch.compile": "#00798c", "Liger": "#edae49", "eager": "#a8b0b8"}
-CURVE_COLOURS = [*(f"C{index}" for index in range(10)), "navy"]
+CURVE_COLOURS = [*(f"C{index}" for index in range(10)), "navy", "black"]
 LONGEST_BAR = 5
 AXIS = "time / floor (lower is better)"
 

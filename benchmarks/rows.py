@@ -98,5 +98,9 @@ LAYOUT_ROWS: list[Workload] = [
     *(kind(8192, width) for kind in (RMSNorm, RMSNormBackward) for width in (2880, 5120)),
     AddRMSNorm(8192, 5120),
     RoPEAndCache(8192, 32, 8, 128, is_normed=True),
+    *(
+        RoPEAndCache(*sizes, True, True)
+        for sizes in [(32768, 8, 1, 128), (32768, 14, 2, 64), (4096, 32, 32, 80)]
+    ),
     QuantisedSwiGLU(4096, 11008),
 ]

@@ -30,6 +30,7 @@ ODD = sorted({*(width + 1 for width in POWERS[:-1]), *(width - 1 for width in PO
 # Many models have 5, 7 or 9 times a power of two.
 NORM_WIDTHS = sorted({*WHOLE_PACKS, *(width * n // 8 for width in POWERS[2:] for n in (9, 10, 14))})
 ODD_NORM_WIDTHS = sorted({*ODD, *(width * n // 8 + 1 for width in POWERS[2:] for n in (9, 10, 12, 14))})
+HEAD_SIZES = [32, 48, 64, 72, 80, 96, 100, 112, 120, 128, 160, 192, 256, 512]
 
 
 def curve(sizes: Iterable[int], workload: Callable[[int], Workload]) -> Curve:
@@ -56,16 +57,17 @@ def over_widths(widths: list[int]) -> dict[str, Curve]:
 
 
 def at_40_megabytes(kind: Callable[[int, int], Workload], widths: list[int]) -> Curve:
-    """From a head to a wide model, where a call's fixed costs still show."""
+    """Where a call's fixed costs still show."""
 
     def workload(width: int) -> Workload:
         one, two = (kind(rows, width).bytes_moved(torch.bfloat16) for rows in (1, 2))
         return kind(-(-40_000_000 // (two - one)), width)
 
-    return curve((width for width in widths if 64 <= width <= 16384), workload)
+    return curve(widths, workload)
 
 
 def norms_at_40_megabytes(widths: list[int]) -> dict[str, Curve]:
+    widths = [width for width in widths if 64 <= width <= 16384]  # from a head to a wide model
     return {
         "rms_norm": at_40_megabytes(RMSNorm, widths),
         "rms_norm backward": at_40_megabytes(RMSNormBackward, widths),
@@ -75,12 +77,22 @@ def norms_at_40_megabytes(widths: list[int]) -> dict[str, Curve]:
     }
 
 
+def over_head_sizes(is_normed: bool, is_float8: bool) -> Curve:
+    return at_40_megabytes(
+        lambda tokens, dim: RoPEAndCache(tokens, 32, 8, dim, is_normed, is_float8), HEAD_SIZES
+    )
+
+
 # By what is swept, then by operator.
 SWEEPS: dict[str, dict[str, Curve]] = {
     "Width, a multiple of 8": over_widths(WHOLE_PACKS),
     "Width, odd": over_widths(ODD),
     "Width, a multiple of 8, at 40 MB": norms_at_40_megabytes(NORM_WIDTHS),
     "Width, odd, at 40 MB": norms_at_40_megabytes(ODD_NORM_WIDTHS),
+    "Head size, at 40 MB": {
+        "rope_and_cache_": over_head_sizes(is_normed=False, is_float8=False),
+        "rope_and_cache_ norm float8": over_head_sizes(is_normed=True, is_float8=True),
+    },
     "Tokens": {
         "silu_and_mul": curve(TOKENS, lambda tokens: PackedSwiGLU(tokens, 14336)),
         "causal_softmax": curve(TOKENS, lambda tokens: CausalSoftmax(8 * tokens, 1, 4096)),

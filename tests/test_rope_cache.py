@@ -14,7 +14,7 @@ import infini_ops
 from helpers import strided, tables, wide
 from serving_calls import FLOAT8, PAGE, PAGES, TABLE, CacheCall
 
-each_kernel = pytest.mark.parametrize("dim", [32, 22], ids=["packs", "elements"])
+each_kernel = pytest.mark.parametrize("dim", [32, 20, 22], ids=["packs", "narrow packs", "elements"])
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,8 @@ each_kernel = pytest.mark.parametrize("dim", [32, 22], ids=["packs", "elements"]
         (2, None, 1),
         (9, 4, 9),
         (16, 0, 16),
+        (120, None, 120),
+        (0, None, 8),
     ],
 )
 @pytest.mark.parametrize("algo", infini_ops.RoPEAlgo)
@@ -53,6 +55,20 @@ def test_counts_of_tokens_and_heads(tokens, heads, device):
     CacheCall(
         torch.bfloat16, device, tokens=tokens, heads=heads, dim=16, normed="qk", pages=tokens // PAGE + 1
     ).check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [25, 4003])
+@pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7)], ids=str)
+@pytest.mark.parametrize("dim", [64, 80, 100, 120, 150, 192])
+def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, tokens, dtype):
+    call = CacheCall(
+        dtype, "cuda", tokens=tokens, heads=heads, dim=dim, normed="qk", float8="k", pages=tokens
+    )
+    call.slots[3::11], call.pos_ids[3::11] = -1, 2**40
+    call.check()
+    call.pos_ids, (call.sin_table, call.cos_table) = None, tables(tokens, dim // 2, device="cuda")
+    call.check()
 
 
 @each_kernel

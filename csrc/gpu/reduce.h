@@ -95,7 +95,8 @@ __device__ __forceinline__ T over_team(T value, T identity, Reduce reduce, unsig
   return over_shared(partials, groups, identity, reduce);
 }
 
-// The sum over a team of any size up to kShuffleLanes, in a block of as many as fit kThreads. Once a kernel.
+// The sum over a team of any size up to kShuffleLanes, in a block of as many as fit kThreads, a power of two.
+// Nothing guards the shared memory against a second call.
 template <int kThreads, class T>
 __device__ __forceinline__ T sum_of_small_team(T own) {
   if (blockDim.x * blockDim.y == kThreads) return OverLanes{blockDim.x}(own, Add{});

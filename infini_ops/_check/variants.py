@@ -181,6 +181,7 @@ def variants() -> Iterator[Variant]:
         details = f"{2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))
 
-    for dim, algo, is_float8 in itertools.product([48, 150], infini_ops.RoPEAlgo, [False, True]):
+    # Packs of 8, 4 and 2 elements, and single ones.
+    for dim, algo, is_float8 in itertools.product([48, 120, 100, 150], infini_ops.RoPEAlgo, [False, True]):
         details = f"{dim} channels, {algo.name}" + ", float8" * is_float8
         yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, dim, algo, is_float8))

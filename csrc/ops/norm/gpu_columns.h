@@ -89,8 +89,10 @@ struct Columns {
 
   // The parts of a sector are cheaper to store one right after the other.
   __device__ __forceinline__ void write_held(const Share& share) const {
-    if constexpr (kIsShort)
-      share.for_each_visible([&](int p) { grad[p].store(share.template address<Params::kGradX>(p)); });
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {  // for_each_visible would branch between them
+      if (kIsShort && share.sees(p)) grad[p].store(share.template address<Params::kGradX>(p));
+    }
   }
 };
 

@@ -73,10 +73,9 @@ inline Plan plan_for(const NormBackwardParams& params, gpu::Portion own, const g
   Plan best = with(Pass::kCluster, blocks <= 4 ? blocks : blocks <= 8 ? 8 : gpu::kLargestCluster);
   if (!best.is_brief && !own.edges) return best;
 
-  // More and smaller blocks may save steps, but each makes a step about 3% longer, or a brief call 6%.
-  const int base = best.is_brief ? 16 : 32;
+  // More and smaller blocks may save steps, but each makes a step about 3% longer.
   const auto cost = [&, rows = params.rows.layout.count()](const Plan& plan) {
-    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1)) * (base + plan.tiles);
+    return ceil_div(rows, plan.groups_for(rows, own.edges ? own.width : 1)) * (32 + plan.tiles);
   };
   const int most_tiles = std::min<int64_t>({threads / 80, 8, limits.cluster_blocks});
   for (int tiles = best.tiles + 1; tiles <= most_tiles; ++tiles) {

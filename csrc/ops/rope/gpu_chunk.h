@@ -79,7 +79,7 @@ struct AngleColumns {
 
 // The chunks of a head that turn come first. Each holds kWidth whole pairs: one member in each pack, or side
 // by side when they are interleaved.
-template <class T, Pairing kPairing, int kWidth>
+template <class T, Pairing kPairing, int kWidth, int kHeads = kGroupHeads>
 struct Chunk {
   using Packed = gpu::Pack<T, kWidth>;
   using Values = Array<Acc<T>, kWidth>;
@@ -90,7 +90,7 @@ struct Chunk {
   bool turns;
   Index channel[2];
   bool has_second_pack;
-  Packed packs[kGroupHeads][2]{};
+  Packed packs[kHeads][2]{};
 
   __device__ __forceinline__ Chunk(int heads, Index index, Index pairs, Index channels)
       : heads(heads), pair(index * kWidth), turns(pair < pairs) {
@@ -119,7 +119,7 @@ struct Chunk {
   template <class Body>
   __device__ __forceinline__ void for_each_pack(Body body) const {
 #pragma unroll
-    for (int h = 0; h < kGroupHeads; ++h) {
+    for (int h = 0; h < kHeads; ++h) {
       if (h < heads) body(h, 0);
       if (h < heads && has_second_pack) body(h, 1);
     }
@@ -144,7 +144,7 @@ struct Chunk {
 
   __device__ __forceinline__ void turn_all(const ChunkAngles<Acc<T>, kWidth>& angles) {
 #pragma unroll
-    for (int h = 0; h < kGroupHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
+    for (int h = 0; h < kHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
   }
 
   // Replaces the head's packs with value(half, i).

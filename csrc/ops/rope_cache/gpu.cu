@@ -19,6 +19,10 @@ struct RopeCacheArgs {
   HeadDeal deal;
 };
 
+// Narrow packs leave registers for more heads, which share a thread's fixed instructions.
+template <class T, int kWidth>
+constexpr int kHeadsInGroup = kWidth > 1 && kWidth < gpu::kFullWidth<T> ? 2 * kGroupHeads : kGroupHeads;
+
 // Rounds as a division does (Markstein, 1990) for a third of the work, short of where float8 saturates
 // anyway.
 template <class A>
@@ -34,8 +38,8 @@ struct DivisionBy {
   }
 };
 
-template <class T, Pairing kPairing, int kWidth>
-__device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth>& chunk,
+template <class T, Pairing kPairing, int kWidth, int kHeads>
+__device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth, kHeads>& chunk,
                                                const PagedCache& cache, int64_t offset, int64_t first_head,
                                                float scale) {
   if (!cache.is_float8) {
@@ -45,9 +49,9 @@ __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth>&
   }
   const Heads<gpu::Float8, kWidth> to(cache.heads, offset, first_head);
   const DivisionBy<Acc<T>> divide(scale);
-  gpu::Pack<gpu::Float8, kWidth> packs[kGroupHeads][2];
+  gpu::Pack<gpu::Float8, kWidth> packs[kHeads][2];
 #pragma unroll
-  for (int h = 0; h < kGroupHeads; ++h) {
+  for (int h = 0; h < kHeads; ++h) {
     if (h >= chunk.heads) break;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -59,12 +63,9 @@ __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth>&
   chunk.for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, chunk.channel[half])); });
 }
 
-template <class A, int kWidth>
-using ChunkWeights = Array<gpu::Pack<A, kWidth>, 2>;
-
-template <class T, Pairing kPairing, int kWidth>
+template <class T, Pairing kPairing, int kWidth, int kHeads>
 __device__ __forceinline__ auto load_weights_of(const Projection& part,
-                                                const Chunk<T, kPairing, kWidth>& chunk) {
+                                                const Chunk<T, kPairing, kWidth, kHeads>& chunk) {
   return part.weight.values.visit_present<T>([&](const auto* all) {
     using Packed = gpu::Pack<std::decay_t<decltype(*all)>, kWidth>;
     const auto packs = gpu::each_of<2>([&](int half) {
@@ -76,9 +77,9 @@ __device__ __forceinline__ auto load_weights_of(const Projection& part,
 }
 
 // One team asks, since many requests for one line are slow.
-template <class T, Pairing kPairing, int kWidth>
+template <class T, Pairing kPairing, int kWidth, int kHeads>
 __device__ __forceinline__ void prefetch_shared_by_all(const Projection& part,
-                                                       const Chunk<T, kPairing, kWidth>& chunk) {
+                                                       const Chunk<T, kPairing, kWidth, kHeads>& chunk) {
   if (part.cache.scale) gpu::prefetch(part.cache.scale);
   part.weight.values.visit_floats<T>([&](const auto* all) {
 #pragma unroll
@@ -92,19 +93,20 @@ __device__ __forceinline__ void prefetch_shared_by_all(const Projection& part,
 template <class T, Pairing kPairing, int kWidth>
 __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const RopeCacheArgs<T> args) {
   constexpr bool kLoops = kWidth == 1;
+  constexpr int kHeads = kHeadsInGroup<T, kWidth>;
   using A = Acc<T>;
-  using OwnChunk = Chunk<T, kPairing, kWidth>;
+  using OwnChunk = Chunk<T, kPairing, kWidth, kHeads>;
   using Turn = ChunkAngles<A, kWidth>;
   const Params& params = args.params;
 
   // Padding, and a team past the last, get no heads rather than leaving, since their lanes take part in the
   // reduction.
-  const HeadDeal::Place place = args.deal.own();
+  const HeadDeal::Place place = args.deal.own(kHeads);
   const Projection& part = params.parts[place.part];
   const bool is_v = place.part == Params::kV;
   const bool exists = place.token < params.tokens && place.first_head < part.count;
   const int64_t token = exists ? place.token : 0, pairs = is_v ? 0 : params.angles.pairs;
-  const int heads = exists ? static_cast<int>(min(part.count - place.first_head, int64_t{kGroupHeads})) : 0;
+  const int heads = exists ? static_cast<int>(min(part.count - place.first_head, int64_t{kHeads})) : 0;
   const Heads<T, kWidth> own(part.heads, token * part.token_stride, place.first_head);
   const OwnChunk first(heads, threadIdx.x, pairs, part.channels);
   const bool is_within_head = first.channel[0] < part.channels;
@@ -130,7 +132,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   const int64_t slot = params.slots[token * params.slots_stride];
   const int64_t position = params.angles.position_at(token * params.position_stride);
   const float scale = part.cache.scale ? *part.cache.scale : 1;
-  ChunkWeights<A, kWidth> weights{};
+  Array<gpu::Pack<A, kWidth>, 2> weights{};
   if (part.is_normed() && is_within_head) weights = load_weights_of(part, first);
   const int64_t chunks = exists && slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;
 
@@ -148,10 +150,10 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   OwnChunk chunk = load_chunk(threadIdx.x);
   Turn turn = load_turn(chunk);
 
-  Array<A, kGroupHeads> squares{};
+  Array<A, kHeads> squares{};
   if (part.is_normed()) {
     const auto add_squares = [&](const OwnChunk& of) {
-      Array<A, kGroupHeads> of_chunk{};
+      Array<A, kHeads> of_chunk{};
       of.for_each_pack([&](int h, int half) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) of_chunk[h] += of.packs[h][half][i] * of.packs[h][half][i];
@@ -171,7 +173,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
     if (part.is_normed()) {
       if (index != threadIdx.x) weights = load_weights_of(part, chunk);
 #pragma unroll
-      for (int h = 0; h < kGroupHeads; ++h) {
+      for (int h = 0; h < kHeads; ++h) {
         const A inverse_rms = args.norm.inverse_rms(squares[h]);
         const auto normed = [&](int half, int i) {
           return args.norm.normed(chunk.packs[h][half][i], inverse_rms, weights[half][i]);
@@ -214,13 +216,15 @@ void rope_and_cache(const Params& params, GpuTarget target) {
   int64_t channels = 0;
   for (const Projection& part : params.parts) channels = std::max<int64_t>(channels, part.channels);
   const int widest = widest_pack<T>(params), width = channels <= 2 * widest * gpu::kShuffleLanes ? widest : 1;
-  const uint32_t lanes = std::min<int64_t>(ceil_div<int64_t>(channels, 2 * width), gpu::kShuffleLanes);
   const auto norm = Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels);
   gpu::visit_power_of_two<gpu::kFullWidth<T>>(width, [&](auto tag) {
-    HeadDeal::for_each(params, lanes, [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
-      gpu::launch(rope_cache_kernel<T, kPairing, decltype(tag)::value>, blocks, block, target,
-                  RopeCacheArgs<T>{params, norm, deal});
-    });
+    constexpr int kWidth = decltype(tag)::value;
+    const int64_t chunks = ceil_div<int64_t>(channels, 2 * kWidth);
+    HeadDeal::for_each(params, kHeadsInGroup<T, kWidth>, chunks,
+                       [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
+                         gpu::launch(rope_cache_kernel<T, kPairing, kWidth>, blocks, block, target,
+                                     RopeCacheArgs<T>{params, norm, deal});
+                       });
   });
 }
 
