@@ -84,6 +84,8 @@ CACHE_LAYOUTS = {
     "every second page": ((768, 96, 32, 1), 0),
     "offsets innermost": ((384, 1, 128, 4), 0),
     "off alignment": (None, 1),
+    "aligned to 2": (None, 2),
+    "strides of 4": ((436, 108, 36, 1), 0),
     "odd strides": ((411, 101, 33, 1), 0),
 }
 
@@ -110,6 +112,19 @@ def test_layouts_of_one_input(name, dtype, device):
     dense = torch.empty(shape).stride()
     for strides, offset in [(dense, 1), ([2 * s for s in dense], 0), ([dense[0] + 1, *dense[1:]], 0)]:
         setattr(call, name, strided(shape, strides, dtype, device, offset))
+        call.check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["q", "k", "v", "sin_table", "cos_table", "q_weight", "k_weight"])
+@pytest.mark.parametrize("offset", [2, 4])
+def test_an_input_that_suits_only_narrow_packs(offset, name, dtype):
+    call = CacheCall(dtype, "cuda", normed="qk", float8="v")
+    for side_dtype in (dtype, torch.float32):
+        call.sin_table, call.cos_table = tables(TABLE, 16, dtype=side_dtype, device="cuda")
+        call.q_weight, call.k_weight = (wide(32, side_dtype, "cuda") for _ in "qk")
+        dense = getattr(call, name)
+        setattr(call, name, strided(dense.shape, None, dense.dtype, "cuda", offset))
         call.check()
 
 
@@ -171,7 +186,7 @@ def test_a_bad_index_raises_before_anything_is_written(name, index, device, monk
 @each_kernel
 @pytest.mark.parametrize(("name", "index"), BAD_INDICES)
 def test_a_bad_index_gives_nan_on_a_gpu(name, index, dim):
-    call = CacheCall(torch.bfloat16, "cuda", dim=dim, rotary_dim=16, normed="q", float8="k")
+    call = CacheCall(torch.bfloat16, "cuda", dim=dim, rotary_dim=dim - 16, normed="q", float8="k")
     getattr(call, name)[5] = index
     call.check(lost=[5])
 

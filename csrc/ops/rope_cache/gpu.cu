@@ -3,6 +3,7 @@
 #include "core/float8.h"
 #include "gpu/launch.h"
 #include "gpu/reduce.h"
+#include "gpu/unroll.h"
 #include "ops/norm/gpu_weight.h"
 #include "ops/rope/gpu_chunk.h"
 #include "ops/rope_cache/gpu_deal.h"
@@ -50,15 +51,15 @@ __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth, 
   const Heads<gpu::Float8, kWidth> to(cache.heads, offset, first_head);
   const DivisionBy<Acc<T>> divide(scale);
   gpu::Pack<gpu::Float8, kWidth> packs[kHeads][2];
-#pragma unroll
-  for (int h = 0; h < kHeads; ++h) {
-    if (h >= chunk.heads) break;
+  gpu::unrolled_while<kHeads>([&](int h) {
+    if (h >= chunk.heads) return false;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto scaled = gpu::each_of<kWidth>([&](int i) { return divide(chunk.packs[h][half][i]); });
       packs[h][half] = packs[h][half].rounded(scaled);
     }
-  }
+    return true;
+  });
   // The parts of a sector are cheaper to store one right after the other.
   chunk.for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, chunk.channel[half])); });
 }
