@@ -45,6 +45,7 @@ GPU_ROWS: list[Workload] = [
     MaskedSoftmax(2, 32, 2048, has_sinks=True),
     *(RMSNorm(rows, 4096) for rows in (1, 2560)),
     *(RMSNorm(2**26 // width, width) for width in NORM_WIDTHS),
+    RMSNorm(34483, 290),
     *(AddRMSNorm(rows, 4096) for rows in (1, 2560, 16384)),
     AddRMSNorm(4096, 16384),
     *(
