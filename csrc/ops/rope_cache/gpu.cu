@@ -64,6 +64,7 @@ __device__ __forceinline__ void store_in_cache(const Chunk<T, kPairing, kWidth, 
   chunk.for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, chunk.channel[half])); });
 }
 
+// With a branch on the type for each pack, as in load_weights, a small call takes 0.1 us longer.
 template <class T, Pairing kPairing, int kWidth, int kHeads>
 __device__ __forceinline__ auto load_weights_of(const Projection& part,
                                                 const Chunk<T, kPairing, kWidth, kHeads>& chunk) {
