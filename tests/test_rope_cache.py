@@ -14,7 +14,9 @@ import infini_ops
 from helpers import strided, tables, wide
 from serving_calls import FLOAT8, PAGE, PAGES, TABLE, CacheCall
 
-each_kernel = pytest.mark.parametrize("dim", [32, 20, 22], ids=["packs", "narrow packs", "elements"])
+each_kernel = pytest.mark.parametrize(
+    "dim", [64, 24, 20, 22, 258], ids=["chunks", "staged by 8", "by 4", "by 2", "elements"]
+)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,9 @@ each_kernel = pytest.mark.parametrize("dim", [32, 20, 22], ids=["packs", "narrow
         (9, 4, 9),
         (16, 0, 16),
         (120, None, 120),
+        (88, 22, 88),
+        (1024, 1000, 1024),
+        (1032, None, 8),
         (0, None, 8),
     ],
 )
@@ -51,16 +56,17 @@ def test_head_sizes(dim, rotary_dim, v_dim, algo, dtype, device):
     ("tokens", "heads"),
     [(1, (32, 8)), (70_000, (1, 1)), (2, (70_000, 2)), (3, (0, 2)), (3, (2, 0)), (0, (2, 2))],
 )
-def test_counts_of_tokens_and_heads(tokens, heads, device):
+@pytest.mark.parametrize("dim", [16, 64], ids=["staged", "chunks"])
+def test_counts_of_tokens_and_heads(dim, tokens, heads, device):
     CacheCall(
-        torch.bfloat16, device, tokens=tokens, heads=heads, dim=16, normed="qk", pages=tokens // PAGE + 1
+        torch.bfloat16, device, tokens=tokens, heads=heads, dim=dim, normed="qk", pages=tokens // PAGE + 1
     ).check()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [25, 4003])
 @pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7)], ids=str)
-@pytest.mark.parametrize("dim", [64, 80, 100, 120, 150, 192])
+@pytest.mark.parametrize("dim", [16, 64, 72, 80, 100, 120, 150, 192, 258])
 def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, tokens, dtype):
     call = CacheCall(
         dtype, "cuda", tokens=tokens, heads=heads, dim=dim, normed="qk", float8="k", pages=tokens
@@ -107,7 +113,7 @@ def test_caches_interleaved_in_one_buffer(device):
 
 @pytest.mark.parametrize("name", ["q", "k", "v", "sin_table", "cos_table", "q_weight", "k_weight"])
 def test_layouts_of_one_input(name, dtype, device):
-    call = CacheCall(dtype, device, normed="qk")
+    call = CacheCall(dtype, device, dim=64, normed="qk")
     shape = getattr(call, name).shape
     dense = torch.empty(shape).stride()
     for strides, offset in [(dense, 1), ([2 * s for s in dense], 0), ([dense[0] + 1, *dense[1:]], 0)]:
@@ -115,14 +121,24 @@ def test_layouts_of_one_input(name, dtype, device):
         call.check()
 
 
+@pytest.mark.parametrize("algo", infini_ops.RoPEAlgo)
+@pytest.mark.parametrize("offset", [1, 2, 4])
+def test_without_a_norm_every_layout_gives_the_bits_of_rope(offset, algo, dtype, device):
+    call = CacheCall(dtype, device, tokens=300, dim=64, pages=75)
+    call.algo, call.v = algo, strided(call.v.shape, None, dtype, device, offset)
+    expected = infini_ops.rope(call.q, call.pos_ids, call.sin_table, call.cos_table, algo)
+    call.run()
+    assert torch.equal(call.q, expected)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["q", "k", "v", "sin_table", "cos_table", "q_weight", "k_weight"])
 @pytest.mark.parametrize("offset", [2, 4])
 def test_an_input_that_suits_only_narrow_packs(offset, name, dtype):
-    call = CacheCall(dtype, "cuda", normed="qk", float8="v")
+    call = CacheCall(dtype, "cuda", dim=64, normed="qk", float8="v")
     for side_dtype in (dtype, torch.float32):
-        call.sin_table, call.cos_table = tables(TABLE, 16, dtype=side_dtype, device="cuda")
-        call.q_weight, call.k_weight = (wide(32, side_dtype, "cuda") for _ in "qk")
+        call.sin_table, call.cos_table = tables(TABLE, 32, dtype=side_dtype, device="cuda")
+        call.q_weight, call.k_weight = (wide(64, side_dtype, "cuda") for _ in "qk")
         dense = getattr(call, name)
         setattr(call, name, strided(dense.shape, None, dense.dtype, "cuda", offset))
         call.check()

@@ -49,10 +49,14 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
 
   // Element by element, or zeros. Under a branch, it would wait for its loads before the next pack's start.
   static __device__ __forceinline__ Pack load_unaligned(const T* from, bool exists, int64_t stride = 1) {
+    return load_first(from, exists ? kWidth : 0, stride);
+  }
+
+  static __device__ __forceinline__ Pack load_first(const T* from, int count, int64_t stride = 1) {
     Pack pack{};
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      const Word element = exists ? Pack<T, 1>::load(from + i * stride).words[0] : 0;
+      const Word element = i < count ? Pack<T, 1>::load(from + i * stride).words[0] : 0;
       if constexpr (kIsNarrow) {
         pack.words[i / kPerWord] |= element << i % kPerWord * 8 * sizeof(T);
       } else {
@@ -63,9 +67,10 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
   }
 
   // Or the compiler keeps widened float16s from one use to the next, and runs out of registers. It widens
-  // bfloat16s again by itself.
+  // bfloat16s again by itself, but not across a barrier.
+  template <bool kOverBarrier = false>
   __device__ __forceinline__ void stay_packed() {
-    if constexpr (std::is_same_v<T, Float16> && kWidth > 1) {
+    if constexpr ((std::is_same_v<T, Float16> || (kOverBarrier && kIsNarrow)) && kWidth > 1) {
 #pragma unroll
       for (Word& word : words) forget_origin(word);
     }
@@ -82,6 +87,19 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
   }
 
   __device__ __forceinline__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+
+  __device__ __forceinline__ void store_first(T* to, int count) const {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      Pack<T, 1> element;
+      if constexpr (kIsNarrow) {
+        element.words[0] = words[i / kPerWord] >> i % kPerWord * 8 * sizeof(T);
+      } else {
+        element.words[0] = words[i];
+      }
+      if (i < count) element.store(to + i);
+    }
+  }
 
   __device__ __forceinline__ Acc<T> operator[](int i) const {
     if constexpr (kIsNarrow) {
@@ -149,6 +167,28 @@ __device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load_dense(const T* fi
       return pack;
     });
   }
+}
+
+// Fills the pack from element kNext on with the widest loads, where `first` lies kPast elements past a
+// boundary.
+template <int kPast, int kNext = 0>
+__device__ __forceinline__ void load_pieces(Pack<float, 8>& pack, const float* first) {
+  constexpr int kPlace = kPast + kNext, kLeft = 8 - kNext;
+  constexpr int kPiece = kPlace % 4 == 0 && kLeft >= 4 ? 4 : kPlace % 2 == 0 && kLeft >= 2 ? 2 : 1;
+  const auto piece = Pack<float, kPiece>::load(first + kNext);
+#pragma unroll
+  for (int i = 0; i < kPiece; ++i) pack.words[kNext + i] = piece[i];
+  if constexpr (kPiece < kLeft) load_pieces<kPast, kNext + kPiece>(pack, first);
+}
+
+// A pack that is not aligned, in three or four loads.
+__device__ __forceinline__ Pack<float, 8> load_askew(const float* first) {
+  const unsigned past = reinterpret_cast<uintptr_t>(first) / sizeof(float) % 4;
+  Pack<float, 8> pack;
+  past == 1   ? load_pieces<1>(pack, first)
+  : past == 2 ? load_pieces<2>(pack, first)
+              : load_pieces<3>(pack, first);
+  return pack;
 }
 
 template <class T>

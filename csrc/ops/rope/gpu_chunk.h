@@ -15,9 +15,11 @@ struct Heads {
   int64_t head_stride;
   int64_t channel_stride;
 
-  __device__ __forceinline__ Heads(const HeadView& view, int64_t token_offset, int64_t first_head)
+  // Every `step`th head from the first on.
+  __device__ __forceinline__ Heads(const HeadView& view, int64_t token_offset, int64_t first_head,
+                                   int step = 1)
       : first(static_cast<T*>(view.data) + token_offset + first_head * view.head_stride),
-        head_stride(view.head_stride),
+        head_stride(view.head_stride * step),
         channel_stride(kWidth > 1 ? 1 : view.channel_stride) {}
 
   __device__ __forceinline__ T* at(int head, int64_t channel) const {
@@ -65,35 +67,79 @@ struct AngleColumns {
 
   __device__ __forceinline__ int64_t position() const { return angles.position_at(token); }
 
+  // Only in dense tables can it go some columns further.
   template <class Table, class A, int kWidth>
-  __device__ __forceinline__ ChunkAngles<A, kWidth> load(int64_t position) const {
-    using Packed = gpu::Pack<Table, kWidth>;
-    const auto sines =
-        Packed::load(reinterpret_cast<const Table*>(sin) + position * angles.sin.position_stride);
-    const auto cosines =
-        Packed::load(reinterpret_cast<const Table*>(cos) + position * angles.cos.position_stride);
+  __device__ __forceinline__ ChunkAngles<A, kWidth> load(int64_t position, int further = 0) const {
+    const auto from = [&](const char* column, const RopeTable& table) {
+      return gpu::Pack<Table, kWidth>::load(reinterpret_cast<const Table*>(column) +
+                                            position * table.position_stride + further);
+    };
+    const auto sines = from(sin, angles.sin), cosines = from(cos, angles.cos);
     return {gpu::each_of<kWidth>([&](int i) { return A(sines[i] * angles.sin_sign); }),
             gpu::each_of<kWidth>([&](int i) { return A(cosines[i]); })};
+  }
+};
+
+// The same one or two packs of channels in each head of a group.
+template <class T, int kWidth, int kHeads, int kPacks>
+struct HeadPacks {
+  using Packed = gpu::Pack<T, kWidth>;
+  using Index = std::conditional_t<kWidth == 1, int64_t, int>;  // only elements are used for very wide heads
+
+  int heads;
+  Index channel[kPacks];
+  bool has_second_pack;
+  Packed packs[kHeads][kPacks]{};
+
+  // Calls body(head, half, the pack's address in `tensor`).
+  template <class Element, class Body>
+  __device__ __forceinline__ void for_each_pack(const Heads<Element, kWidth>& tensor, Body body) const {
+    Element* address = tensor.at(0, channel[0]);
+#pragma unroll
+    for (int h = 0; h < kHeads; ++h) {
+      if constexpr (kPacks == 1) {
+        gpu::forget_origin(address);  // or each head would work out its own anew
+        if (h < heads) body(h, 0, address);
+        address += tensor.head_stride;
+      } else {
+        if (h < heads) body(h, 0, tensor.at(h, channel[0]));
+        if (h < heads && has_second_pack) body(h, 1, tensor.at(h, channel[1]));
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load(const Heads<T, kWidth>& from) {
+    for_each_pack(from, [&](int h, int half, const T* address) { packs[h][half] = Packed::load(address); });
+  }
+
+  // Replaces the head's packs with value(half, i).
+  template <class Value>
+  __device__ __forceinline__ void set(int head, Value value) {
+#pragma unroll
+    for (int half = 0; half < kPacks; ++half)
+      packs[head][half] = Packed::rounded(gpu::each_of<kWidth>([&](int i) { return value(half, i); }));
+  }
+
+  __device__ __forceinline__ void store(const Heads<T, kWidth>& to) const {
+    for_each_pack(to, [&](int h, int half, T* address) { packs[h][half].store(address); });
   }
 };
 
 // The chunks of a head that turn come first. Each holds kWidth whole pairs: one member in each pack, or side
 // by side when they are interleaved.
 template <class T, Pairing kPairing, int kWidth, int kHeads = kGroupHeads>
-struct Chunk {
-  using Packed = gpu::Pack<T, kWidth>;
+struct Chunk : HeadPacks<T, kWidth, kHeads, 2> {
+  using Base = HeadPacks<T, kWidth, kHeads, 2>;
+  using Base::channel, Base::packs;
+  using Packed = typename Base::Packed;
+  using Index = typename Base::Index;
   using Values = Array<Acc<T>, kWidth>;
-  using Index = std::conditional_t<kWidth == 1, int64_t, int>;  // only elements are used for very wide heads
 
-  int heads;
   Index pair;
   bool turns;
-  Index channel[2];
-  bool has_second_pack;
-  Packed packs[kHeads][2]{};
 
   __device__ __forceinline__ Chunk(int heads, Index index, Index pairs, Index channels)
-      : heads(heads), pair(index * kWidth), turns(pair < pairs) {
+      : Base{heads}, pair(index * kWidth), turns(pair < pairs) {
     if (turns) {
       channel[0] = kPairing == Pairing::kHalves ? pair : 2 * pair;
       channel[1] = channel[0] + (kPairing == Pairing::kHalves ? pairs : kWidth);
@@ -102,27 +148,14 @@ struct Chunk {
       channel[1] =
           channel[0] + ceil_div<std::make_unsigned_t<Index>>(channels - 2 * pairs, 2 * kWidth) * kWidth;
     }
-    has_second_pack = channel[1] < channels;
-  }
-
-  __device__ __forceinline__ void load(const Heads<T, kWidth>& from) {
-    for_each_pack([&](int h, int half) { packs[h][half] = Packed::load(from.at(h, channel[half])); });
+    this->has_second_pack = channel[1] < channels;
   }
 
   __device__ __forceinline__ void prefetch(const Heads<T, kWidth>& from) const {
     const bool are_adjacent = kPairing == Pairing::kInterleaved && turns;  // then one request fetches both
-    for_each_pack([&](int h, int half) {
-      if (half == 0 || !are_adjacent) gpu::prefetch(from.at(h, channel[half]));
+    this->for_each_pack(from, [&](int, int half, const T* address) {
+      if (half == 0 || !are_adjacent) gpu::prefetch(address);
     });
-  }
-
-  template <class Body>
-  __device__ __forceinline__ void for_each_pack(Body body) const {
-#pragma unroll
-    for (int h = 0; h < kHeads; ++h) {
-      if (h < heads) body(h, 0);
-      if (h < heads && has_second_pack) body(h, 1);
-    }
   }
 
   // Replaces the head's packs with the rotation of value(half, i).
@@ -145,18 +178,6 @@ struct Chunk {
   __device__ __forceinline__ void turn_all(const ChunkAngles<Acc<T>, kWidth>& angles) {
 #pragma unroll
     for (int h = 0; h < kHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
-  }
-
-  // Replaces the head's packs with value(half, i).
-  template <class Value>
-  __device__ __forceinline__ void set(int head, Value value) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      packs[head][half] = Packed::rounded(gpu::each_of<kWidth>([&](int i) { return value(half, i); }));
-  }
-
-  __device__ __forceinline__ void store(const Heads<T, kWidth>& to) const {
-    for_each_pack([&](int h, int half) { packs[h][half].store(to.at(h, channel[half])); });
   }
 };
 
