@@ -140,7 +140,7 @@ def test_gate_up_past_32_bits(width):
         assert_accurate(actual, half)
 
 
-@pytest.mark.parametrize("shape", [(1_048_577, 4096), (1_048_577, 4099), (2**30 + 5, 2)])
+@pytest.mark.parametrize("shape", [(1_048_577, 4096), (1_048_577, 4099), (14_811_001, 290), (2**30 + 5, 2)])
 def test_rms_norm_past_32_bits(shape):
     x, weight = huge(*shape), wide(shape[1], device="cuda")
     rows, grad = samples(len(x)), torch.zeros_like(x)

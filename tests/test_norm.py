@@ -17,7 +17,7 @@ each_residual = pytest.mark.parametrize(
 
 # On both sides of the widths at which a row with edges gets more threads or blocks, or another kernel.
 SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 542, 545, 577, 1500, 2563]
-LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 8703, 8705, 13_451, 17_407, 52_223, 52_225, 69_631, 69_633]
+LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 7679, 7681, 8703, 8705, 13_451, 17_407, 69_631, 69_633]
 
 
 def dtypes_of(dtype, residual_dtype):
@@ -96,7 +96,7 @@ def test_enough_rows_to_fill_a_gpu(shape, residual_dtype, dtype, device):
 
 @pytest.mark.gpu
 @each_residual
-@pytest.mark.parametrize("width", [64, 72, 256])
+@pytest.mark.parametrize("width", [64, 72, 256, 511, 1022])
 def test_enough_short_rows_to_fill_a_gpu_many_times(width, residual_dtype):
     rows = operands((40_000_003 // width, width), torch.bfloat16, "cuda", residual_dtype)
     check(rows, wide(width, torch.bfloat16, "cuda"))
@@ -114,6 +114,17 @@ def test_many_rows_that_are_not_aligned(width, residual_dtype, dtype):
     check([x[3:] for x in dense], weight)
     for order in (1, -1) if residual_dtype == "same" else (1,):
         check_in_place([x[3:-1] for x in dense], wide(width + 1, dtype, "cuda")[1:], order)
+
+
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize("width", [9, 17, 66, 100, 147, 290, 383, 766, 1532])
+def test_short_rows_that_end_anywhere_in_a_pack_and_a_block(width, residual_dtype, dtype):
+    """The tensors go on after the last row, and no row may see the NaN in its neighbour."""
+    dense, weight = operands((600, width), dtype, "cuda", residual_dtype), wide(width, dtype, "cuda")
+    dense[0][1::5, 0], dense[0][2::7, -1] = math.nan, math.inf
+    for count in [*range(1, 36), 64, 127, 255, 256, 257, 599]:
+        check_in_place([x.clone()[:count] for x in dense], weight, -1 if residual_dtype == "same" else 1)
 
 
 @pytest.mark.parametrize("shape", [(1, 1_000_000), (1_000_000, 1), (300_000, 8)])
@@ -174,6 +185,7 @@ def test_layouts(layout, residual_dtype, dtype, device):
         (5, 301, 2048),
         (290, 3, 12_288),
         (17, 19, 20_000),
+        (9001, 7, 35),
         (9001, 7, 67),
         (37, 41, 43, 147),
         (2, 2, 2, 2, 2, 2, 301, 101),

@@ -28,15 +28,16 @@ inline constexpr int kBytesInRegisters = 128;
 
 // The settings that a program may hide with its own.
 struct RowProgram {
-  static constexpr bool kHasWindow = false;          // if not, Rows::window is ignored
-  static constexpr int kBlockLimit = kLargestBlock;  // or kRoomyBlock where that would spill
-  static constexpr bool kIsLight = false;            // it has instructions to spare, even on short rows
-  static constexpr int kSmallestTeam = 4;            // where a row has that many packs
+  static constexpr bool kHasWindow = false;              // if not, Rows::window is ignored
+  static constexpr int kBlockLimit = kLargestBlock;      // or kRoomyBlock where that would spill
+  static constexpr bool kIsLight = false;                // it has instructions to spare, even on short rows
+  static constexpr int kSmallestTeam = 4;                // where a row has that many packs
+  static constexpr int64_t kLongestInBlock = INT64_MAX;  // where a cluster could take the row
   // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
   static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;
-  // Most rows with edges take a kernel of its own (see gpu/walk.h), and none of the rest a single block.
-  static constexpr bool kWalksOddRows = false;
+  static constexpr int kPacksInCluster = 0;  // the most, if not as many as kBytesKept allows
+  static constexpr bool kHasEdges = true;    // if not, its rows must be whole packs
 
   // A bit for each input that the kernel ahead seldom writes, and that is worth fetching before it has ended.
   static constexpr unsigned kOlderOperands = 0;

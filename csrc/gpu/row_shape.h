@@ -18,10 +18,11 @@ struct RowShape {
 
 // The packs that a program lets a thread hold.
 struct PackCounts {
-  int good;   // a power of two
-  int most;   // likewise; more than `good` make a thread slower, and pay only for long rows
-  int spare;  // more than `good`, for rows that just overflow a team; or the same
-  int light;  // for very many rows that a block holds; 0 if the program is not light
+  int good;       // a power of two
+  int most;       // likewise; more than `good` make a thread slower, and pay only for long rows
+  int clustered;  // the most in a cluster
+  int spare;      // more than `good`, for rows that just overflow a team; or the same
+  int light;      // for very many rows that a block holds; 0 if the program is not light
 };
 
 template <class Program>
@@ -29,7 +30,8 @@ constexpr PackCounts pack_counts() {
   constexpr int kWidth = Program::Elements::kWidth,
                 kMost = kBytesInRegisters / (kWidth * Program::kBytesKept);
   constexpr int kGood = std::min<int>(kMost, kBytesInRegisters / (kWidth * sizeof(typename Program::A)));
-  return {kGood, kMost, kGood + Program::kTakesSparePack, Program::kIsLight ? 2 : 0};
+  return {kGood, kMost, std::max(kMost, Program::kPacksInCluster), kGood + Program::kTakesSparePack,
+          Program::kIsLight ? 2 : 0};
 }
 
 struct RowSizes {
@@ -37,6 +39,7 @@ struct RowSizes {
   int64_t packs;      // in each
   int edge_threads;   // one for each column that may lie outside the packs
   int smallest_team;  // that the program wants
+  bool wants_cluster;
 
   int64_t threads(int packs_each) const { return ceil_div<int64_t>(packs, packs_each); }
 };
@@ -79,8 +82,9 @@ inline RowShape shape_for_loop(PackCounts counts, const DeviceLimits& limits) {
 // Long rows that all fit the device at once are spread over as many threads and multiprocessors as can be.
 // Where there are more, threads take as many packs as they can.
 inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& limits) {
-  const int64_t cluster_threads = limits.block_threads / 2 * limits.cluster_blocks;
-  const int one_block = limits.cluster_blocks > 1 ? limits.block_threads / 2 : kRequiredBlock;
+  const bool has_clusters = limits.cluster_blocks > 1;
+  const int64_t cluster_threads = has_clusters ? limits.block_threads / 2 * limits.cluster_blocks : 0;
+  const int one_block = !has_clusters ? kRequiredBlock : rows.wants_cluster ? 0 : limits.block_threads / 2;
   const int64_t good_threads = rows.threads(counts.good);
   if (good_threads <= one_block) return shape_for_block(rows, counts.good, counts, limits);
   if (good_threads <= cluster_threads) {
@@ -94,8 +98,8 @@ inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& 
     return shape_for_block(rows, counts.spare, counts, limits);
 
   const int64_t threads = rows.threads(counts.most);
-  if (threads > one_block && threads <= cluster_threads)
-    return shape_for_cluster(threads, counts.most, limits);
+  if (threads > one_block && rows.threads(counts.clustered) <= cluster_threads)
+    return shape_for_cluster(rows.threads(counts.clustered), counts.clustered, limits);
   if (threads <= limits.block_threads) return shape_for_block(rows, counts.most, counts, limits);
   return shape_for_loop(counts, limits);
 }

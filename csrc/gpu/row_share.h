@@ -82,6 +82,12 @@ struct Share {
     return each_of<kPacks>([&](int p) { return Pack<T, kWidth>::load_unaligned(own + p * step, sees(p)); });
   }
 
+  // Likewise at any address, but with fewer loads and more registers.
+  template <class T>
+  __device__ __forceinline__ Packs<T> load_dense_from(const T* own) const {
+    return load_dense<kWidth, kPacks>(own, step, [&](int p) { return sees(p); });
+  }
+
   template <int kOperand>
   __device__ __forceinline__ Packs<Element<kOperand>> load() const {
     return load_from(address<kOperand>(0), column_strides[kOperand]);

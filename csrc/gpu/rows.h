@@ -15,8 +15,8 @@ void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTa
   const int block = shape.wants_full_blocks ? kBlockThreads : kSmallestBlock;
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : block / shape.team;
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
-    launch(row_kernel<Program, kWidth, kPacks, kTiling, kEdges>, ceil_div(piece.count, teams) * shape.blocks,
-           dim3(shape.team, teams), target,
+    launch(row_kernel < Program, kWidth, kPacks, kTiling, Program::kHasEdges ? kEdges : 0 >,
+           ceil_div(piece.count, teams) * shape.blocks, dim3(shape.team, teams), target,
            RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
            shape.blocks);
   });
@@ -64,7 +64,7 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
   constexpr int kWidth = Elements::kWidth;
   constexpr PackCounts kCounts = pack_counts<Program>();
   const RowSizes sizes{rows.layout.count(), rows.columns / kWidth, has_edges<Elements>(rows) ? 2 * kWidth : 1,
-                       Program::kSmallestTeam};
+                       Program::kSmallestTeam, rows.columns > Program::kLongestInBlock};
   if constexpr (kWidth == 8 && Program::kLongestInPairs > 0) {
     // The edges of wide packs would take more threads than these rows have packs.
     constexpr int kPairs = 8, kLongestForFour = 36;
@@ -72,31 +72,26 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
       const RowShape shape{Tiling::kOne, rows.columns <= kLongestForFour ? 4 : 8, kPairs};
       return launch_rows<2, kPairs, Tiling::kOne>(program, rows, shape, target);
     }
-    if constexpr (!Program::kWalksOddRows) {
-      constexpr RowShape kShape{Tiling::kOne, kTeamWithTwoEdges, 2};
-      if (sizes.edge_threads > 1 && rows.columns <= kLongestWithTwoEdges)
-        return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, kShape, target);
-    }
+    constexpr RowShape kShape{Tiling::kOne, kTeamWithTwoEdges, 2};
+    if (sizes.edge_threads > 1 && rows.columns <= kLongestWithTwoEdges)
+      return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, kShape, target);
   }
 
-  constexpr int kEdges = Program::kWalksOddRows ? 0 : 1;  // where a block holds the row
   const DeviceLimits limits = limits_for<Program>(target);
-  RowShape shape = shape_for(sizes, kCounts, limits);
-  if (shape.tiling == Tiling::kOne && sizes.edge_threads > 1 && kEdges == 0)
-    shape = shape_for_loop(kCounts, limits);
+  const RowShape shape = shape_for(sizes, kCounts, limits);
   if (shape.tiling == Tiling::kLoop)
     return launch_rows<kWidth, kCounts.good / 2, Tiling::kLoop>(program, rows, shape, target);
   if constexpr (kHasClusters) {
     if (shape.tiling == Tiling::kCluster) {
       return shape.packs == kCounts.good
                  ? launch_rows<kWidth, kCounts.good, Tiling::kCluster>(program, rows, shape, target)
-                 : launch_rows<kWidth, kCounts.most, Tiling::kCluster>(program, rows, shape, target);
+                 : launch_rows<kWidth, kCounts.clustered, Tiling::kCluster>(program, rows, shape, target);
     }
   }
   if (shape.packs == kCounts.spare)
-    return launch_rows<kWidth, kCounts.spare, Tiling::kOne, kEdges>(program, rows, shape, target);
+    return launch_rows<kWidth, kCounts.spare, Tiling::kOne>(program, rows, shape, target);
   visit_power_of_two<kCounts.most>(shape.packs, [&](auto kPacks) {
-    launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne, kEdges>(program, rows, shape, target);
+    launch_rows<kWidth, decltype(kPacks)::value, Tiling::kOne>(program, rows, shape, target);
   });
 }
 

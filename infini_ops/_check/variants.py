@@ -98,7 +98,9 @@ def _softmax(kind: str, packs: float, step: int, batch: int, random: Random) -> 
 def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Comparisons:
     x, grad, residual, grad_sum = (_rows(packs, step, random, batch=batch) for _ in range(4))
     weight = random(x.shape[-1]).float() if "float32 weight" in kind else random(x.shape[-1])
-    if kind == "float32 residual":
+    if "strided weight" in kind:
+        weight = weight.repeat(2)[::2]
+    if "float32 residual" in kind:
         residual, grad_sum = residual.float(), grad_sum.float()
     learning = [tensor.detach().requires_grad_() for tensor in (x, residual, weight)]
     if "residual" in kind:
@@ -159,7 +161,12 @@ def variants() -> Iterator[Variant]:
     shapes = [(packs, 1) for packs in [3.3, 8, 12.3, 70.3, 200, 400, 800, 1600, 3200, 33_000]] + [(1200, 2)]
     kinds = ["plain", "float32 weight", "residual", "float32 residual"]
     cases = [(kind, packs, step, 2) for kind in kinds for packs, step in shapes]
-    cases += [("residual, float32 weight", 70.3, 1, 2)]
+    cases += [("residual, float32 weight", 70.3, 1, 2), ("float32 weight", 200.3, 1, 2)]
+    # Rows with edges have kernels of their own. A strided weight keeps short ones from the flat kernel.
+    for kind in ["plain", "residual", "float32 residual"]:
+        cases += [(f"{kind}, strided weight", packs, 1, 2) for packs in [3.3, 12.3]]
+        cases += [(kind, packs + 0.3, 1, 2) for packs in [300, 600, 1200, 3200, 33_000]]
+        cases += [(kind, 72.3, 1, 1600), (kind, 2100.3, 1, 70)]  # enough rows for more packs a thread
     # Enough rows that the teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
     cases += [
@@ -181,7 +188,8 @@ def variants() -> Iterator[Variant]:
         details = f"{2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))
 
-    # Packs of 8, 4 and 2 elements, and single ones.
-    for dim, algo, is_float8 in itertools.product([48, 120, 100, 150], infini_ops.RoPEAlgo, [False, True]):
+    # Chunks of full packs; staged packs of 8, 4 and 2 elements; single ones.
+    dims = [80, 120, 100, 150, 258]
+    for dim, algo, is_float8 in itertools.product(dims, infini_ops.RoPEAlgo, [False, True]):
         details = f"{dim} channels, {algo.name}" + ", float8" * is_float8
         yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, dim, algo, is_float8))

@@ -43,8 +43,7 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
       if constexpr (kIsAligned || Share::kWidth == 1) {
         return share.template load<kOperand>();
       } else {
-        return gpu::load_dense<Share::kWidth, Share::kPacks>(share.template address<kOperand>(0), share.step,
-                                                             [&](int p) { return share.sees(p); });
+        return share.load_dense_from(share.template address<kOperand>(0));
       }
     }
 

@@ -17,22 +17,32 @@ struct SumColumns {
   typename Share::template Packs<typename Share::template Element<Params::kX>> x;
   typename Share::template Packs<typename Share::template Element<Params::kSum>> residual, sum;
 
-  // The last row's sum stays.
   __device__ __forceinline__ void load(const Share& share) {
     x = share.template load<Params::kX>();
     if constexpr (kAdds) residual = share.template load<Params::kResidual>();
   }
 
-  // Turns to the row that was loaded last, and returns its squares.
+  // The first `count` elements of pack p.
+  __device__ __forceinline__ void load_part(const Share& share, int p, int count) {
+    x[p] = x[p].load_first(share.template address<Params::kX>(p), count);
+    if constexpr (kAdds)
+      residual[p] = residual[p].load_first(share.template address<Params::kResidual>(p), count);
+  }
+
+  __device__ __forceinline__ void add(int p) {
+    if constexpr (kAdds) {
+      sum[p] = sum[p].rounded(gpu::each_of<kWidth>([&](int i) { return x[p][i] + residual[p][i]; }));
+    } else {
+      sum[p] = x[p];
+    }
+  }
+
+  // Returns the sum's squares.
   __device__ __forceinline__ A add_up() {
     A squares = 0;
 #pragma unroll
     for (int p = 0; p < Share::kPacks; ++p) {
-      if constexpr (kAdds) {
-        sum[p] = sum[p].rounded(gpu::each_of<kWidth>([&](int i) { return x[p][i] + residual[p][i]; }));
-      } else {
-        sum[p] = x[p];
-      }
+      add(p);
       A of_pack = 0;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) of_pack += A(sum[p][i]) * sum[p][i];
@@ -60,18 +70,24 @@ struct SumColumns {
   }
 };
 
-template <class T, class Sum, bool kAdds>
+// Unless kIsAligned, rows have edges, and the weight may lie at any distance from their packs.
+template <class T, class Sum, bool kAdds, bool kIsAligned>
 struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using A = Acc<T>;
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum>;
   static constexpr bool kIsLight = true;
-  static constexpr bool kWalksOddRows = true;
-  static constexpr int kLongestInPairs = Elements::kWidth == 8 ? 36 : 0;
+  static constexpr bool kHasResidual = kAdds, kHasEdges = !kIsAligned;
+  static constexpr int kLongestInPairs = kHasEdges && Elements::kWidth == 8 ? 36 : 0;
   static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
-  static constexpr int kBytesKept = 2 * gpu::kWidestAccess / Elements::kWidth;
+  // Unaligned 16-bit weights arrive in more registers. Those leave a block room for three packs a thread, and
+  // a multiprocessor for three such blocks of up to 320 threads. A cluster needs four packs to be fast.
+  static constexpr bool kIsTight = kHasEdges && Elements::kWidth == 8, kTakesSparePack = kIsTight;
+  static constexpr int kBytesKept = (kIsTight ? 4 : 2) * gpu::kWidestAccess / Elements::kWidth;
+  static constexpr int kPacksInCluster = 4;
+  static constexpr int64_t kLongestInBlock = kIsTight ? 320 * 3 * 8 : INT64_MAX;
   static constexpr unsigned kOlderOperands = kAdds << Params::kResidual;
 
   Norm<A> norm;
@@ -97,8 +113,9 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
       const NormWeight& weight = program.weight;
       const T* const own = static_cast<const T*>(weight.values.data) + share.column;
       holds_weights = kHasRoom && weight.values.type == Side::Type::kMain && weight.stride == 1 &&
-                      gpu::Pack<T, kWidth>::is_aligned(own);
-      weights = share.only_if(holds_weights).load_from(own);
+                      (kHasEdges || gpu::Pack<T, kWidth>::is_aligned(own));
+      const Share wanted = share.only_if(holds_weights);
+      weights = kHasEdges ? wanted.load_dense_from(own) : wanted.load_from(own);
     }
 
     __device__ __forceinline__ A summarise(const RmsNorm&, const Share&) { return columns.add_up(); }
@@ -108,7 +125,8 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
       if (holds_weights)
         return columns.write_y(program.norm, share, squares, [&](int p) { return weights[p]; });
       columns.write_y(program.norm, share, squares, [&](int p) {
-        return load_weights<T, kWidth>(program.weight, share.column + p * share.step);
+        return load_weights<T, kWidth, /*kIsOftenAskew=*/kHasEdges>(program.weight,
+                                                                    share.column + p * share.step);
       });
     }
   };

@@ -15,7 +15,7 @@ void must_suit_weight(gpu::PackWidth<kFull>& width, const NormWeight& weight) {
 }
 
 // The kWidth elements from `column` on. The weight need not be dense or aligned there.
-template <class T, int kWidth>
+template <class T, int kWidth, bool kIsOftenAskew = false>
 __device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeight& weight, int64_t column) {
   using Result = gpu::Pack<Acc<T>, kWidth>;
   return weight.values.visit_present<T>([&](const auto* all) {
@@ -23,6 +23,9 @@ __device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeig
     const auto* const first = all + column * weight.stride;
     if (kWidth == 1 || (weight.stride == 1 && Packed::is_aligned(first)))
       return Result::of(Packed::load(first));
+    if constexpr (kIsOftenAskew && kWidth == 8 && sizeof(*all) == sizeof(float)) {
+      if (weight.stride == 1) return gpu::load_askew(first);
+    }
     return Result::rounded(
         gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
   });
