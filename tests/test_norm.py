@@ -16,8 +16,8 @@ each_residual = pytest.mark.parametrize(
 
 
 # On both sides of the widths at which a row with edges gets more threads or blocks, or another kernel.
-SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 542, 545, 577, 1500, 2563]
-LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 7679, 7681, 8703, 8705, 13_451, 17_407, 69_631, 69_633]
+SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 383, 385, 542, 545, 577, 1500, 2563]
+LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 7679, 7681, 8703, 8705, 13_451, 16_393, 69_631, 69_633]
 
 
 def dtypes_of(dtype, residual_dtype):
@@ -62,6 +62,14 @@ def check_in_place(rows, weight, order=1):
 def test_every_short_width(residual_dtype, dtype, device):
     for width in range(1, 150):
         check(operands((5, width), dtype, device, residual_dtype), wide(width, dtype, device))
+
+
+@pytest.mark.gpu
+@each_residual
+def test_every_short_width_from_an_odd_address(residual_dtype, dtype):
+    for width, weight_dtype in itertools.product(range(1, 150), {dtype, torch.float32}):
+        rows = [strided((9, width), None, own, "cuda", 1) for own in dtypes_of(dtype, residual_dtype)]
+        check_in_place(rows, wide(width, weight_dtype, "cuda"))
 
 
 @each_residual

@@ -86,21 +86,23 @@ def test_float32_tables_and_weights_with_an_offset(dim, dtype, device):
 
 
 CACHE_LAYOUTS = {
-    "head-major": ((384, 32, 128, 1), 0),
-    "every second page": ((768, 96, 32, 1), 0),
-    "offsets innermost": ((384, 1, 128, 4), 0),
+    "head-major": ((768, 64, 256, 1), 0),
+    "every second page": ((1536, 192, 64, 1), 0),
+    "offsets innermost": ((768, 1, 256, 4), 0),
     "off alignment": (None, 1),
     "aligned to 2": (None, 2),
-    "strides of 4": ((436, 108, 36, 1), 0),
-    "odd strides": ((411, 101, 33, 1), 0),
+    "strides of 4": ((820, 204, 68, 1), 0),
+    "odd strides": ((795, 197, 65, 1), 0),
 }
+chunks_or_staged = pytest.mark.parametrize("rotary_dim", [64, 22], ids=["chunks", "staged"])
 
 
+@chunks_or_staged
 @pytest.mark.parametrize("layout", CACHE_LAYOUTS)
 @pytest.mark.parametrize("name", ["k_cache", "v_cache"])
 @pytest.mark.parametrize("float8", ["", "kv"])
-def test_layouts_of_a_cache(layout, name, float8, dtype, device):
-    call = CacheCall(dtype, device, float8=float8)
+def test_layouts_of_a_cache(layout, name, float8, rotary_dim, dtype, device):
+    call = CacheCall(dtype, device, dim=64, rotary_dim=rotary_dim, float8=float8)
     setattr(call, name, call.cache(call.k_cache.shape, call.k_cache.dtype, *CACHE_LAYOUTS[layout]))
     call.check()
 
@@ -214,8 +216,9 @@ def test_caches_without_slots_are_never_written():
     call.check(lost=[0, 1])
 
 
-def test_offsets_past_32_bits(device):
-    call = CacheCall(torch.float16, device, pages=3)
+@chunks_or_staged
+def test_offsets_past_32_bits(rotary_dim, device):
+    call = CacheCall(torch.float16, device, dim=64, rotary_dim=rotary_dim, pages=3)
     buffer = torch.empty(2**32 + 2**16, dtype=torch.uint8, device=device).view(FLOAT8)  # mostly never touched
     shape = call.k_cache.shape
     near = call.k_cache = call.cache(shape, FLOAT8)

@@ -75,10 +75,6 @@ inline RowShape shape_for_cluster(int threads, int packs, const DeviceLimits& li
   return {Tiling::kCluster, team_for(ceil_div(threads, blocks)), packs, blocks};
 }
 
-inline RowShape shape_for_loop(PackCounts counts, const DeviceLimits& limits) {
-  return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
-}
-
 // Long rows that all fit the device at once are spread over as many threads and multiprocessors as can be.
 // Where there are more, threads take as many packs as they can.
 inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& limits) {
@@ -101,7 +97,7 @@ inline RowShape shape_for(RowSizes rows, PackCounts counts, const DeviceLimits& 
   if (threads > one_block && rows.threads(counts.clustered) <= cluster_threads)
     return shape_for_cluster(rows.threads(counts.clustered), counts.clustered, limits);
   if (threads <= limits.block_threads) return shape_for_block(rows, counts.most, counts, limits);
-  return shape_for_loop(counts, limits);
+  return {Tiling::kLoop, limits.block_threads, counts.good / 2};  // the loop needs registers too
 }
 
 }  // namespace infini::gpu

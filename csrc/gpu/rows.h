@@ -11,11 +11,12 @@ namespace infini::gpu {
 template <int kWidth, int kPacks, Tiling kTiling, int kEdges = 1, class Program, class Rows>
 void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
   constexpr int kSmallestBlock = kPacks == 1 ? 128 : 64;  // smaller ones would end faster than they can start
+  constexpr int kOwnEdges = Program::kHasEdges ? kEdges : 0;
   static_assert(kSmallestBlock % kWaveLanes == 0 && Program::kBlockLimit % kWaveLanes == 0);
   const int block = shape.wants_full_blocks ? kBlockThreads : kSmallestBlock;
   const uint32_t teams = shape.team > kShuffleLanes ? 1 : block / shape.team;
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
-    launch(row_kernel < Program, kWidth, kPacks, kTiling, Program::kHasEdges ? kEdges : 0 >,
+    launch(row_kernel<Program, kWidth, kPacks, kTiling, kOwnEdges>,
            ceil_div(piece.count, teams) * shape.blocks, dim3(shape.team, teams), target,
            RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
            shape.blocks);

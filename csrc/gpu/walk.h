@@ -16,7 +16,7 @@ struct WalkArgs : RowArgs<Program> {
 // With kEdges > 0, a team's rows must be dense and all aligned alike. With kEdges == 2, it has
 // kTeamWithTwoEdges threads. Moving the addresses on takes fewer instructions than finding them anew, but
 // more registers.
-template <class Program, int kWidth, int kPacks, int kEdges, bool kKeepsAddresses = true>
+template <class Program, int kWidth, int kPacks, int kEdges, bool kKeepsAddresses>
 struct Walk {
   using PackShare = Share<Program, kWidth, kPacks>;
   using EdgeShare = Share<Program, 1, kEdges ? kEdges : 1>;

@@ -157,9 +157,10 @@ bool run_flat(const Program& program, const typename Program::Rows& rows, GpuTar
   const int most_threads = count * rows.columns > 1 << 25 ? kLargestFlatBlock : kLargestFlatBlock * 3 / 4;
   const int in_band = is_flat(program, rows) ? rows_in_band(rows.columns, kWidth, most_threads) : 0;
   if (in_band == 0) return false;
-  const int columns = rows.columns;
-  gpu::launch(flat_norm_kernel<Program>, ceil_div<int64_t>(count, in_band * kBands),
-              threads_for_band(in_band * columns / kWidth), target,
+  const int columns = rows.columns, threads = threads_for_band(in_band * columns / kWidth);
+  const int64_t blocks = ceil_div<int64_t>(count, in_band * kBands);
+  if (blocks * threads > INT32_MAX) return false;  // too many for a grid on ROCm
+  gpu::launch(flat_norm_kernel<Program>, blocks, threads, target,
               FlatArgs<Program>{program, rows.data, count * columns, gpu::Divisor::of(columns),
                                 gpu::Runs::of(in_band, columns / kWidth, kBands)});
   return true;

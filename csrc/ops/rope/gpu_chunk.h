@@ -127,9 +127,9 @@ struct HeadPacks {
 
 // The chunks of a head that turn come first. Each holds kWidth whole pairs: one member in each pack, or side
 // by side when they are interleaved.
-template <class T, Pairing kPairing, int kWidth, int kHeads = kGroupHeads>
-struct Chunk : HeadPacks<T, kWidth, kHeads, 2> {
-  using Base = HeadPacks<T, kWidth, kHeads, 2>;
+template <class T, Pairing kPairing, int kWidth>
+struct Chunk : HeadPacks<T, kWidth, kGroupHeads, 2> {
+  using Base = HeadPacks<T, kWidth, kGroupHeads, 2>;
   using Base::channel, Base::packs;
   using Packed = typename Base::Packed;
   using Index = typename Base::Index;
@@ -177,7 +177,7 @@ struct Chunk : HeadPacks<T, kWidth, kHeads, 2> {
 
   __device__ __forceinline__ void turn_all(const ChunkAngles<Acc<T>, kWidth>& angles) {
 #pragma unroll
-    for (int h = 0; h < kHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
+    for (int h = 0; h < kGroupHeads; ++h) turn(h, angles, [&](int half, int i) { return packs[h][half][i]; });
   }
 };
 

@@ -1,5 +1,5 @@
-// rope_and_cache_ for heads whose pairs do not fill whole packs. Lanes load and store neighbouring packs as
-// they lie in memory, and the two members of a pair meet in shared memory.
+// rope_and_cache_ for heads that do not suit chunks, mostly because their pairs do not fill whole packs.
+// Lanes load and store packs as they lie in memory, and the two members of a pair meet in shared memory.
 #pragma once
 
 #include "ops/norm/gpu_weight.h"
