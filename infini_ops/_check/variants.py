@@ -166,7 +166,7 @@ def variants() -> Iterator[Variant]:
     for kind in ["plain", "residual", "float32 residual"]:
         cases += [(f"{kind}, strided weight", packs, 1, 2) for packs in [3.3, 12.3]]
         cases += [(kind, packs + 0.3, 1, 2) for packs in [300, 600, 1200, 3200, 33_000]]
-        cases += [(kind, 72.3, 1, 1600), (kind, 2100.3, 1, 70)]  # enough rows for more packs a thread
+        cases += [(kind, 700.3, 1, 150), (kind, 2100.3, 1, 70)]  # enough rows for more packs a thread
     # Enough rows that the teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
     cases += [

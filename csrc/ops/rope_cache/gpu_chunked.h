@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const R
   if (is_within_head) first.prefetch(own);
   job.prefetch_sides(first, first.pair);
 
-  job.start();
+  gpu::await_earlier_kernels();
+  job.load_sides();
   Array<gpu::Pack<A, kWidth>, 2> weights{};
   if (part.is_normed() && is_within_head) weights = load_weights_of(part, first);
   const int64_t chunks = job.exists && job.slot >= 0 ? ceil_div<int64_t>(part.channels, 2 * kWidth) : 0;

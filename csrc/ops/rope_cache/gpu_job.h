@@ -29,7 +29,7 @@ struct HeadJob {
   const bool exists = place.token < params.tokens && place.group < place.groups;
   const int64_t token = exists ? place.token : 0;
   const bool has_wide_tables = params.table_dtype == DType::kFloat32;
-  int64_t slot, position;  // from start() on
+  int64_t slot, position;  // from load_sides() on
   float scale;
 
   __device__ __forceinline__ AngleColumns columns_of(int64_t token, int64_t pair) const {
@@ -58,8 +58,7 @@ struct HeadJob {
     });
   }
 
-  __device__ __forceinline__ void start() {
-    gpu::await_earlier_kernels();
+  __device__ __forceinline__ void load_sides() {
     slot = params.slots[token * params.slots_stride];
     position = params.angles.position_at(token * params.position_stride);
     scale = part.cache.scale ? *part.cache.scale : 1;

@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(7 * HeadDeal::kThreads, 1)
   own.for_each_pack(heads, [](int, int, const T* address) { gpu::prefetch(address); });
   job.prefetch_sides(own, channel);
 
-  job.start();
+  gpu::await_earlier_kernels();
+  job.load_sides();
   gpu::Pack<A, kWidth> weights{};
   if (part.is_normed() && own.heads > 0) weights = load_weights<T, kWidth>(part.weight, channel);
   if (job.slot < 0) own.heads = 0;
