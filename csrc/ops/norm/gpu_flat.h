@@ -140,8 +140,9 @@ inline int rows_in_band(int64_t columns, int width, int most_threads) {
   const int most_rows = std::min<int64_t>(gpu::Runs::kMost, most_threads * width / columns);
   int best = 0, most_worth = 0;
   for (int rows = period; rows <= most_rows; rows += period) {
-    // A multiprocessor's busy threads, less about 1% for each wave that its barriers wait for.
-    const int packs = rows * columns / width, threads = std::max(threads_for_band(packs), 64);
+    // A multiprocessor's busy threads, less about 1% for each wave that its barriers wait for. The shared
+    // memory of more than ten blocks would take the cache that their loads need.
+    const int packs = rows * columns / width, threads = std::max(threads_for_band(packs), 96);
     const int worth = gpu::kLargestBlock / threads * packs * (4000 - threads);
     if (worth > most_worth) best = rows, most_worth = worth;
   }
