@@ -15,7 +15,7 @@ from helpers import strided, tables, wide
 from serving_calls import FLOAT8, PAGE, PAGES, TABLE, CacheCall
 
 each_kernel = pytest.mark.parametrize(
-    "dim", [64, 24, 20, 22, 258], ids=["chunks", "staged by 8", "by 4", "by 2", "elements"]
+    "dim", [64, 24, 20, 22, 390], ids=["chunks", "staged by 8", "by 4", "by 2", "elements"]
 )
 
 
@@ -38,7 +38,10 @@ each_kernel = pytest.mark.parametrize(
         (120, None, 120),
         (88, 22, 88),
         (1024, 1000, 1024),
-        (1032, None, 8),
+        (80, None, 80),
+        (382, None, 382),
+        (1536, None, 8),
+        (1544, None, 8),
         (0, None, 8),
     ],
 )
@@ -66,7 +69,7 @@ def test_counts_of_tokens_and_heads(dim, tokens, heads, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [25, 4003])
 @pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7)], ids=str)
-@pytest.mark.parametrize("dim", [16, 64, 72, 80, 100, 120, 150, 192, 258])
+@pytest.mark.parametrize("dim", [8, 16, 64, 72, 96, 100, 120, 150, 192, 258, 390])
 def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, tokens, dtype):
     call = CacheCall(
         dtype, "cuda", tokens=tokens, heads=heads, dim=dim, normed="qk", float8="k", pages=tokens
@@ -168,10 +171,11 @@ def test_float8_saturates_and_rounds_as_a_division_does(dim, scale, dtype, devic
 
 
 @each_kernel
+@pytest.mark.parametrize("kv_heads", [1, 3])
 @pytest.mark.parametrize("padding", [[0], [2, 3, 6], list(range(7))], ids=str)
-def test_padding_is_left_alone(dim, padding, dtype, device, monkeypatch):
+def test_padding_is_left_alone(dim, padding, kv_heads, dtype, device, monkeypatch):
     monkeypatch.setenv("INFINI_OPS_CHECK_POSITIONS", "1")
-    call = CacheCall(dtype, device, dim=dim, normed="qk", float8="v")
+    call = CacheCall(dtype, device, heads=(6, kv_heads), dim=dim, normed="qk", float8="v")
     call.slots[padding], call.pos_ids[padding], call.q[padding[0]] = -1, 2**40, math.nan
     call.slots[padding[-1]] = -(2**63)
     call.check()
@@ -183,6 +187,7 @@ BAD_INDICES = [
     ("slots", 2**63 - 1),
     ("pos_ids", TABLE),
     ("pos_ids", -1),
+    ("pos_ids", 2**32 + 1),
 ]
 
 
@@ -217,12 +222,13 @@ def test_caches_without_slots_are_never_written():
 
 
 @chunks_or_staged
-def test_offsets_past_32_bits(rotary_dim, device):
-    call = CacheCall(torch.float16, device, dim=64, rotary_dim=rotary_dim, pages=3)
+@pytest.mark.parametrize(("pages", "page_stride"), [(3, 2**31), (2, 2**32)])
+def test_offsets_past_32_bits(pages, page_stride, rotary_dim, device):
+    call = CacheCall(torch.float16, device, dim=64, rotary_dim=rotary_dim, pages=pages)
     buffer = torch.empty(2**32 + 2**16, dtype=torch.uint8, device=device).view(FLOAT8)  # mostly never touched
     shape = call.k_cache.shape
     near = call.k_cache = call.cache(shape, FLOAT8)
-    far = buffer.as_strided(shape, (2**31, *near.stride()[1:])).copy_(near)
+    far = buffer.as_strided(shape, (page_stride, *near.stride()[1:])).copy_(near)
     infini_ops.rope_and_cache_(**vars(call) | {"q": call.q.clone(), "k": call.k.clone(), "k_cache": far})
     call.check()
     assert torch.equal(far.float(), near.float())

@@ -43,8 +43,11 @@ DeviceLimits query_limits(int device) {
   while (cluster_blocks > std::max<int>(possible_cluster, 1)) cluster_blocks /= 2;
 
   const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
-  return {block_threads, cluster_blocks, multiprocessors,
-          multiprocessors * attribute(cudaDevAttrMaxThreadsPerMultiProcessor), can_start_early(code)};
+  // What lies between must stay in L2, beside the outputs and what the other half of that cache repeats.
+  const int bytes_ahead = attribute(cudaDevAttrL2CacheSize) / 10;
+  return {block_threads,   cluster_blocks,
+          multiprocessors, multiprocessors * attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
+          bytes_ahead,     can_start_early(code)};
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ struct DeviceLimits {
                        // clusters
   int multiprocessors;
   int resident_threads;  // on all of them together
+  int bytes_ahead;       // how far ahead of its own inputs a kernel may prefetch
   bool starts_early;     // see gpu/launch.h
 };
 

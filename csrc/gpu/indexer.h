@@ -61,6 +61,22 @@ struct Indexer {
     for_each_piece(squeezed, threads_per_index, visit);
   }
 
+  // A step in the outermost dimension, which is the same from every index below `end`.
+  struct Leap {
+    uint32_t end;
+    Offsets<kOperands> offsets;
+  };
+
+  // The longest over up to `indices`. If there is none, no index lies below its end.
+  Leap leap_within(int64_t indices) const {
+    const int outer = rank - 1;
+    const int64_t inner = count / sizes[outer].value, steps = indices / inner;
+    if (steps == 0 || steps >= sizes[outer].value) return {};
+    Leap leap{static_cast<uint32_t>(count - steps * inner)};
+    for (int k = 0; k < kOperands; ++k) leap.offsets[k] = steps * strides[outer][k];
+    return leap;
+  }
+
   __device__ __forceinline__ Offsets<kOperands> offsets(uint32_t index) const {
     Offsets<kOperands> at = origin;
     unrolled_while<kMaxRank>([&](int d) {

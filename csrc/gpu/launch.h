@@ -23,9 +23,10 @@ inline void check(cudaError_t result) {
 // The kernel may start while the one ahead of it still runs, which hides the launch and its first
 // instructions. It must call await_earlier_kernels().
 template <class Args>
-void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args, unsigned cluster = 1) {
+void launch(void (*kernel)(Args), dim3 grid, dim3 block, GpuTarget target, Args args, unsigned cluster = 1,
+            size_t shared_bytes = 0) {
   void* pointers[] = {&args};
-  check(launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, pointers,
+  check(launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, shared_bytes,
                       static_cast<cudaStream_t>(target.stream), cluster,
                       device_limits(target.device).starts_early));
 }

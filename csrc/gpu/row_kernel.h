@@ -32,7 +32,7 @@ struct RowProgram {
   static constexpr int kBlockLimit = kLargestBlock;      // or kRoomyBlock where that would spill
   static constexpr bool kIsLight = false;                // it has instructions to spare, even on short rows
   static constexpr int kSmallestTeam = 4;                // where a row has that many packs
-  static constexpr int64_t kLongestInBlock = INT64_MAX;  // where a cluster could take the row
+  static constexpr int64_t kLongestInBlock = INT64_MAX;  // where clusters could take many such rows
   // These cost more kernels; see gpu/rows.h and gpu/row_shape.h.
   static constexpr int kLongestInPairs = 0;  // of odd rows; 0 for no kernels for short ones
   static constexpr bool kTakesSparePack = false;
@@ -41,6 +41,13 @@ struct RowProgram {
 
   // A bit for each input that the kernel ahead seldom writes, and that is worth fetching before it has ended.
   static constexpr unsigned kOlderOperands = 0;
+  // Likewise for each that a team prefetches for a later row. That keeps the memory busy while all the teams
+  // of a multiprocessor reduce. A row must not see fewer columns than an earlier one.
+  static constexpr unsigned kOperandsReadAhead = 0;
+
+  // For what all rows read. Only the first row's team is asked, since many requests for one line are slow.
+  template <class Share>
+  __device__ __forceinline__ void prefetch_shared(const Share&) const {}
 };
 
 // For a program whose summary is one number, which is 0 for no columns.
@@ -72,6 +79,7 @@ struct RowArgs {
   Array<void*, Rows::kOperands> data;
   Offsets<Rows::kOperands> column_strides;
   Indexer<Rows::kOffsets> rows;
+  typename Indexer<Rows::kOffsets>::Leap ahead;
 
   // A team past the last row gets no columns rather than leaving, since its lanes take part in shuffles.
   template <class Index, bool kIsDense>
@@ -134,10 +142,9 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
     return tile.summarise(program, share);
   };
   const auto first_share = share_of_tile(held);
-  if (Program::kOlderOperands && blockIdx.x * blockDim.x * blockDim.y < kEarlyThreads) {
-    first_share.for_each_visible(
-        [&](int p) { first_share.prefetch(p * first_share.step, Program::kOlderOperands); });
-  }
+  if (Program::kOlderOperands && blockIdx.x * blockDim.x * blockDim.y < kEarlyThreads)
+    first_share.prefetch_visible(Program::kOlderOperands);
+  if (row == 0) program.prefetch_shared(first_share);
   await_earlier_kernels();
   Tile tile(program, first_share);
   EdgeTile edge;
@@ -145,6 +152,9 @@ __global__ void __launch_bounds__(Program::kBlockLimit, 1) row_kernel(const RowA
 
   auto summary = summarise(tile, first_share);
   if (has_edge) summary = program.merge(summary, summarise(edge, share_of_edge()));
+  // Any sooner, it would hold up the team's own loads.
+  if (Program::kOperandsReadAhead && !kLoops && row < args.ahead.end)
+    first_share.prefetch_visible(Program::kOperandsReadAhead, args.ahead.offsets);
   if constexpr (kLoops) {
     // Merging in two levels keeps the rounding error of a very long row down.
     constexpr int kTilesInRun = 16;

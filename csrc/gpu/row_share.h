@@ -30,6 +30,7 @@ struct Share {
   static constexpr int kWidth = kPackWidth, kPacks = kPackCount, kOperands = Program::Rows::kOperands;
   using A = typename Program::A;
   using Values = Array<A, kWidth>;
+  using RowOffsets = Offsets<Program::Rows::kOffsets>;
   template <int kOperand>
   using Element = typename Program::Elements::template Of<kOperand>;
   template <class T>
@@ -37,7 +38,7 @@ struct Share {
 
   Array<char*, kOperands> first;
   Offsets<kOperands> column_strides;
-  Offsets<Program::Rows::kOffsets> row;
+  RowOffsets row;
   int64_t column;  // of `first`
   int step;
   int columns;        // from `first` on; a whole number of packs
@@ -93,13 +94,19 @@ struct Share {
     return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
-  // The column that lies `further` on. `operands` has a bit for each that is wanted.
-  __device__ __forceinline__ void prefetch(int further, unsigned operands) const {
+  // The column that lies `further` on, in the row that lies `later` on. `operands` has a bit for each that is
+  // wanted.
+  __device__ __forceinline__ void prefetch(int further, unsigned operands,
+                                           const RowOffsets& later = {}) const {
 #pragma unroll
     for (int k = 0; k < kOperands; ++k) {
       if (operands >> k & 1)
-        gpu::prefetch(first[k] + further * column_strides[k] * Program::Elements::bytes(k));
+        gpu::prefetch(first[k] + (later[k] + further * column_strides[k]) * Program::Elements::bytes(k));
     }
+  }
+
+  __device__ __forceinline__ void prefetch_visible(unsigned operands, const RowOffsets& later = {}) const {
+    for_each_visible([&](int p) { prefetch(p * step, operands, later); });
   }
 
   // Fills the visible packs from a side's row. It is dense if packs are wide, but may be aligned otherwise.

@@ -8,6 +8,14 @@
 
 namespace infini::gpu {
 
+template <class Program>
+int64_t rows_ahead(int64_t columns, GpuTarget target) {
+  int64_t bytes = 0;
+  for (int k = 0; k < Program::Rows::kOperands; ++k)
+    bytes += (Program::kOperandsReadAhead >> k & 1) * columns * Program::Elements::bytes(k);
+  return bytes ? device_limits(target.device).bytes_ahead / bytes : 0;
+}
+
 template <int kWidth, int kPacks, Tiling kTiling, int kEdges = 1, class Program, class Rows>
 void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTarget target) {
   constexpr int kSmallestBlock = kPacks == 1 ? 128 : 64;  // smaller ones would end faster than they can start
@@ -18,7 +26,8 @@ void launch_rows(const Program& program, const Rows& rows, RowShape shape, GpuTa
   Indexer<Rows::kOffsets>::for_each_piece(rows.layout, shape.team * shape.blocks, [&](const auto& piece) {
     launch(row_kernel<Program, kWidth, kPacks, kTiling, kOwnEdges>,
            ceil_div(piece.count, teams) * shape.blocks, dim3(shape.team, teams), target,
-           RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece},
+           RowArgs<Program>{program, rows.columns, rows.window, rows.data, rows.column_strides, piece,
+                            piece.leap_within(rows_ahead<Program>(rows.columns, target))},
            shape.blocks);
   });
 }
@@ -64,8 +73,11 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
   using Elements = typename Program::Elements;
   constexpr int kWidth = Elements::kWidth;
   constexpr PackCounts kCounts = pack_counts<Program>();
+  const DeviceLimits limits = limits_for<Program>(target);
+  const bool wants_cluster =
+      rows.columns > Program::kLongestInBlock && rows.layout.count() > limits.multiprocessors;
   const RowSizes sizes{rows.layout.count(), rows.columns / kWidth, has_edges<Elements>(rows) ? 2 * kWidth : 1,
-                       Program::kSmallestTeam, rows.columns > Program::kLongestInBlock};
+                       Program::kSmallestTeam, wants_cluster};
   if constexpr (kWidth == 8 && Program::kLongestInPairs > 0) {
     // The edges of wide packs would take more threads than these rows have packs.
     constexpr int kPairs = 8, kLongestForFour = 36;
@@ -78,7 +90,6 @@ void run_rows_in_packs(const Program& program, const typename Program::Rows& row
       return launch_rows<kWidth, 2, Tiling::kOne, /*kEdges=*/2>(program, rows, kShape, target);
   }
 
-  const DeviceLimits limits = limits_for<Program>(target);
   const RowShape shape = shape_for(sizes, kCounts, limits);
   if (shape.tiling == Tiling::kLoop)
     return launch_rows<kWidth, kCounts.good / 2, Tiling::kLoop>(program, rows, shape, target);

@@ -31,6 +31,7 @@ namespace infini::gpu {
 
 inline constexpr int kShuffleLanes = 32;
 inline constexpr int kLineBytes = 128;
+inline constexpr int kSectorBytes = 32;  // the least that memory reads or writes
 
 }  // namespace infini::gpu
 

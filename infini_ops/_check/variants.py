@@ -118,8 +118,8 @@ def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Com
         )
 
 
-def _rope_and_cache(dim: int, algo: int, is_float8: bool, random: Random) -> Comparisons:
-    workload, like = RoPEAndCache(5, 3, 2, dim, True, is_float8, algo), random()
+def _rope_and_cache(dim: int, kv_heads: int, algo: int, is_float8: bool, random: Random) -> Comparisons:
+    workload, like = RoPEAndCache(5, 3, kv_heads, dim, True, is_float8, algo), random()
     inputs = workload.inputs(like.dtype, like.device)
     yield from zip(workload.expected(*inputs), workload.ours(*inputs), strict=True)
 
@@ -189,7 +189,9 @@ def variants() -> Iterator[Variant]:
         yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))
 
     # Chunks of full packs; staged packs of 8, 4 and 2 elements; single ones.
-    dims = [80, 120, 100, 150, 258]
-    for dim, algo, is_float8 in itertools.product(dims, infini_ops.RoPEAlgo, [False, True]):
-        details = f"{dim} channels, {algo.name}" + ", float8" * is_float8
-        yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, dim, algo, is_float8))
+    dims = [96, 120, 100, 150, 390]
+    for dim, kv_heads, algo, is_float8 in itertools.product(dims, [1, 2], infini_ops.RoPEAlgo, [False, True]):
+        details = f"{kv_heads} KV heads of {dim} channels, {algo.name}" + ", float8" * is_float8
+        yield Variant(
+            "rope_and_cache_", details, functools.partial(_rope_and_cache, dim, kv_heads, algo, is_float8)
+        )

@@ -14,7 +14,8 @@ void forward(const NormParams<kAdds>& params, GpuTarget target) {
 
   // Short rows that share sectors would write them in halves. The flat kernel's barriers slow a small call.
   const int64_t row_bytes = rows.columns * sizeof(T);
-  const bool splits_sectors = row_bytes % 32 != 0 && row_bytes < 512 && rows.layout.count() > 1 << 15;
+  const bool splits_sectors =
+      row_bytes % gpu::kSectorBytes != 0 && row_bytes < 512 && rows.layout.count() > 1 << 15;
   if ((has_edges || splits_sectors) && run_flat(program, rows, target)) return;
   if (has_edges && gpu::moves_in_packs<Elements>(rows)) {
     const RmsNorm<T, Sum, kAdds, false> with_edges{{}, program.norm, params.weight};

@@ -64,8 +64,7 @@ __global__ void INFINI_KERNEL_BOUNDS(kLargestFlatBlock, 56) flat_norm_kernel(con
     }
   };
 
-  if (blockIdx.x * blockDim.x < gpu::kEarlyThreads)
-    share.for_each_visible([&](int p) { share.prefetch(p * band, Program::kOlderOperands); });
+  if (blockIdx.x * blockDim.x < gpu::kEarlyThreads) share.prefetch_visible(Program::kOlderOperands);
   if (blockIdx.x == 0 && row == 0)
     weight.values.visit_present<T>([&](const auto* all) { gpu::prefetch(all + column); });
 

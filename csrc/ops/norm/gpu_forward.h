@@ -82,16 +82,25 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   static constexpr int kLongestInPairs = kHasEdges && Elements::kWidth == 8 ? 36 : 0;
   static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
-  // Unaligned 16-bit weights arrive in more registers. Those leave a block room for three packs a thread, and
-  // a multiprocessor for three such blocks of up to 320 threads. A cluster needs four packs to be fast.
+  // Unaligned 16-bit weights arrive in more registers, which leaves room for three packs a thread.
   static constexpr bool kIsTight = kHasEdges && Elements::kWidth == 8, kTakesSparePack = kIsTight;
   static constexpr int kBytesKept = (kIsTight ? 4 : 2) * gpu::kWidestAccess / Elements::kWidth;
-  static constexpr int kPacksInCluster = 4;
-  static constexpr int64_t kLongestInBlock = kIsTight ? 320 * 3 * 8 : INT64_MAX;
+  static constexpr int kPacksInCluster = 3;
+  // Past this, a multiprocessor has room for only two blocks of whole rows.
+  static constexpr int64_t kLongestInBlock = kIsTight || (kAdds && Elements::kWidth == 8) ? 7680 : INT64_MAX;
   static constexpr unsigned kOlderOperands = kAdds << Params::kResidual;
+  static constexpr unsigned kOperandsReadAhead = 1 << Params::kX | kOlderOperands;
 
   Norm<A> norm;
   NormWeight weight;
+
+  template <class Share>
+  __device__ __forceinline__ void prefetch_shared(const Share& share) const {
+    weight.values.visit_present<T>([&](const auto* all) {
+      share.for_each_visible(
+          [&](int p) { gpu::prefetch(all + (share.column + p * share.step) * weight.stride); });
+    });
+  }
 
   __device__ __forceinline__ void finish(A&, Offsets<Rows::kOffsets>, bool) const {}
 

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(gpu::kBlockThreads) rope_kernel(const RopeArgs
   chunk.load(x);  // under way while the position and then the tables arrive
   if (chunk.turns) {
     const int64_t position = columns.position();
-    chunk.turn_all(r.angles.has_row(position) ? columns.load<Table, Acc<T>, kWidth>(position)
+    chunk.turn_all(r.angles.has_row(position) ? columns.row<Table>(position).template load<Acc<T>, kWidth>()
                                               : ChunkAngles<Acc<T>, kWidth>::unknown());
   }
   chunk.store(y);

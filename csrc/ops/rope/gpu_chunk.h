@@ -17,7 +17,7 @@ struct Heads {
 
   // Every `step`th head from the first on.
   __device__ __forceinline__ Heads(const HeadView& view, int64_t token_offset, int64_t first_head,
-                                   int step = 1)
+                                   unsigned step = 1)
       : first(static_cast<T*>(view.data) + token_offset + first_head * view.head_stride),
         head_stride(view.head_stride * step),
         channel_stride(kWidth > 1 ? 1 : view.channel_stride) {}
@@ -38,7 +38,23 @@ struct ChunkAngles {
   }
 };
 
-// Where a chunk's angles are, for any position.
+// Where a chunk's angles are, for one position.
+template <class Table>
+struct AngleRow {
+  const Table *sin, *cos;
+  float sin_sign;
+
+  // Only in dense tables can it go some columns further.
+  template <class A, int kWidth>
+  __device__ __forceinline__ ChunkAngles<A, kWidth> load(unsigned further = 0) const {
+    using Packed = gpu::Pack<Table, kWidth>;
+    const auto sines = Packed::load(sin + further), cosines = Packed::load(cos + further);
+    return {gpu::each_of<kWidth>([&](int i) { return A(sines[i] * sin_sign); }),
+            gpu::each_of<kWidth>([&](int i) { return A(cosines[i]); })};
+  }
+};
+
+// Likewise, for any position.
 struct AngleColumns {
   const Angles& angles;
   int64_t token;  // its offset into the positions
@@ -67,16 +83,10 @@ struct AngleColumns {
 
   __device__ __forceinline__ int64_t position() const { return angles.position_at(token); }
 
-  // Only in dense tables can it go some columns further.
-  template <class Table, class A, int kWidth>
-  __device__ __forceinline__ ChunkAngles<A, kWidth> load(int64_t position, int further = 0) const {
-    const auto from = [&](const char* column, const RopeTable& table) {
-      return gpu::Pack<Table, kWidth>::load(reinterpret_cast<const Table*>(column) +
-                                            position * table.position_stride + further);
-    };
-    const auto sines = from(sin, angles.sin), cosines = from(cos, angles.cos);
-    return {gpu::each_of<kWidth>([&](int i) { return A(sines[i] * angles.sin_sign); }),
-            gpu::each_of<kWidth>([&](int i) { return A(cosines[i]); })};
+  template <class Table>
+  __device__ __forceinline__ AngleRow<Table> row(int64_t position) const {
+    return {reinterpret_cast<const Table*>(sin) + position * angles.sin.position_stride,
+            reinterpret_cast<const Table*>(cos) + position * angles.cos.position_stride, angles.sin_sign};
   }
 };
 
@@ -110,6 +120,23 @@ struct HeadPacks {
 
   __device__ __forceinline__ void load(const Heads<T, kWidth>& from) {
     for_each_pack(from, [&](int h, int half, const T* address) { packs[h][half] = Packed::load(address); });
+  }
+
+  __device__ __forceinline__ void prefetch(const Heads<T, kWidth>& from) const {
+    for_each_pack(from, [](int, int, const T* address) { gpu::prefetch(address); });
+  }
+
+  // The sum for each head; packs that were not loaded are zeros.
+  __device__ __forceinline__ auto squares() const {
+    return gpu::each_of<kHeads>([&](int h) {
+      Acc<T> sum = 0;
+#pragma unroll
+      for (const auto& pack : packs[h]) {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sum += pack[i] * pack[i];
+      }
+      return sum;
+    });
   }
 
   // Replaces the head's packs with value(half, i).

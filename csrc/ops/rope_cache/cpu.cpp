@@ -51,7 +51,7 @@ void process_token(const Params& params, int64_t token) {
   for (const auto which : {Params::kQ, Params::kK, Params::kV}) {
     const Projection& part = params.parts[which];
     const auto norm = Norm<Acc<T>>::of(params.norm, part.channels);
-    const int64_t offset = params.offset_of(part.cache, token, slot);
+    const int64_t offset = part.cache.offset_of(token, params.paged(slot));
     for (int64_t head = 0; head < part.count; ++head) {
       const auto x = cpu::head_of<T>(part.heads, token * part.token_stride, head);
       if (part.is_normed()) {

@@ -43,40 +43,47 @@ bool suits_full_chunks(const Params& params, Width<T> width) {
 }
 
 template <class T>
-void launch(void (*kernel)(RopeCacheArgs<T>), const Params& params, int group_heads, int64_t lanes,
-            GpuTarget target) {
-  const auto norm = Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels);
-  HeadDeal::for_each(params, group_heads, lanes, [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
-    gpu::launch(kernel, blocks, block, target,
-                RopeCacheArgs<T>{params, norm, deal, gpu::Runs::of(block.y, block.x, group_heads)});
-  });
+Norm<Acc<T>> norm_of(const Params& params) {
+  return Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels);
 }
 
 template <class T, int kWidth>
 void run_chunked(const Params& params, int64_t channels, GpuTarget target) {
-  launch(params.pairing == Pairing::kHalves ? rope_cache_kernel<T, Pairing::kHalves, kWidth>
-                                            : rope_cache_kernel<T, Pairing::kInterleaved, kWidth>,
-         params, kGroupHeads, std::min<int64_t>(ceil_div<int64_t>(channels, 2 * kWidth), gpu::kShuffleLanes),
-         target);
+  const auto kernel = params.pairing == Pairing::kHalves
+                          ? rope_cache_kernel<T, Pairing::kHalves, kWidth>
+                          : rope_cache_kernel<T, Pairing::kInterleaved, kWidth>;
+  const int64_t chunks = ceil_div<int64_t>(channels, 2 * kWidth);
+  HeadDeal::for_each(params, chunks, [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
+    gpu::launch(kernel, blocks, block, target, ChunkedArgs<T>{params, norm_of<T>(params), deal});
+  });
+}
+
+template <class T, int kWidth>
+void run_staged(const Params& params, int lanes, GpuTarget target) {
+  const auto plan = StagedPlan::of<T, kWidth>(params, lanes, gpu::device_limits(target.device));
+  const size_t shared_bytes =
+      lanes * plan.teams * Stage<Acc<T>, kWidth, kStagedHeads<T, kWidth>>::kBytesOfLane;
+  gpu::launch(staged_rope_cache_kernel<T, kWidth>, plan.blocks, dim3(lanes, plan.teams), target,
+              StagedArgs<T>{params, norm_of<T>(params), plan}, /*cluster=*/1, shared_bytes);
 }
 
 template <class T>
 void rope_and_cache(const Params& params, GpuTarget target) {
   constexpr int kFull = gpu::kFullWidth<T>;
-  int64_t channels = 0, heads = 0;
-  for (const Projection& part : params.parts)
-    channels = std::max<int64_t>(channels, part.channels), heads = std::max<int64_t>(heads, part.count);
+  const int64_t channels =
+      std::max<int64_t>(params.parts[Params::kQ].channels, params.parts[Params::kV].channels);
   const Width<T> width = width_for_heads<T>(params);
   const int64_t lanes = channels / width.value();
 
-  // With fewer than four chunks, a half of a head is too short for the memory's sectors.
-  if (suits_full_chunks<T>(params, width) && lanes > 6 && lanes <= 2 * gpu::kShuffleLanes)
+  // Chunks store the halves of a head apart, which is slow where those are short or share a sector.
+  const bool splits_sectors =
+      params.pairing == Pairing::kHalves && params.angles.pairs * sizeof(T) % gpu::kSectorBytes != 0;
+  if (suits_full_chunks<T>(params, width) && !splits_sectors && lanes > 6 && lanes <= 2 * gpu::kShuffleLanes)
     return run_chunked<T, kFull>(params, channels, target);
-  if (width.value() == 1 || lanes < 2 || lanes > HeadDeal::kThreads || heads > INT32_MAX / 2)
+  if (width.value() == 1 || !StagedPlan::suits(params, lanes))
     return run_chunked<T, 1>(params, channels, target);
   gpu::visit_power_of_two<kFull / 2>(width.value() / 2, [&](auto pairs) {
-    constexpr int kWidth = 2 * decltype(pairs)::value;
-    launch(staged_rope_cache_kernel<T, kWidth>, params, kStagedHeads<T, kWidth>, lanes, target);
+    run_staged<T, 2 * decltype(pairs)::value>(params, lanes, target);
   });
 }
 

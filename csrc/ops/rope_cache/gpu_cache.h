@@ -26,7 +26,7 @@ struct DivisionBy {
 template <class T, int kWidth, int kHeads, int kPacks>
 __device__ __forceinline__ void store_in_cache(const HeadPacks<T, kWidth, kHeads, kPacks>& own,
                                                const PagedCache& cache, float scale, int64_t offset,
-                                               int64_t first_head, int head_step) {
+                                               int64_t first_head, unsigned head_step = 1) {
   if (!cache.is_float8) {
     Heads<T, kWidth> to(cache.heads, offset, first_head, head_step);
     gpu::forget_origin(to.first);  // or nvcc splits some of the stores into words

@@ -1,10 +1,11 @@
-// Which heads a team of rope_and_cache_ takes: a group of one token's, in q, k or v.
+// Which heads a team of the chunked kernel takes: a group of one token's, in q, k or v.
 #pragma once
 
 #include <algorithm>
 
 #include "gpu/device.h"
 #include "gpu/indexer.h"
+#include "ops/rope/gpu_chunk.h"
 #include "ops/rope_cache/params.h"
 
 namespace infini {
@@ -17,19 +18,17 @@ class HeadDeal {
 
   struct Place {
     int part;
-    int64_t token;  // may lie past the last, as may the group
-    int64_t group;
-    int64_t groups;  // of a token, in this part
+    int64_t token;  // may lie past the last, as may the head
+    int64_t first_head;
   };
 
-  int64_t early_tokens;                       // those of the first gpu::kEarlyThreads
-  int fewest_heads[RopeCacheParams::kParts];  // in a group, if they are dealt out in turn
+  int64_t early_tokens;  // those of the first gpu::kEarlyThreads
 
   // Calls launch(deal, blocks, shape of a block) for each launch that the call takes.
   template <class Launch>
-  static void for_each(const RopeCacheParams& params, int group_heads, int64_t lanes, Launch launch) {
-    const int64_t teams = kThreads / lanes;
-    HeadDeal deal(params, group_heads, teams);
+  static void for_each(const RopeCacheParams& params, int64_t chunks, Launch launch) {
+    const int64_t teams = kThreads / std::min<int64_t>(chunks, gpu::kShuffleLanes);
+    HeadDeal deal(params, teams);
     const int64_t in_batch = deal.first_team_[kParts] / teams;
     deal.early_tokens = ceil_div<int64_t>(gpu::kEarlyThreads, in_batch * kThreads) * deal.batch_;
     const Layout<2> blocks{
@@ -45,8 +44,8 @@ class HeadDeal {
     const int part =
         (at[0] >= first_team_[RopeCacheParams::kK]) + (at[0] >= first_team_[RopeCacheParams::kV]);
     const int64_t team = at[0] - first_team_[part] + threadIdx.y;
-    const uint32_t later = batch_ > 1 ? by_groups_[part].divide(team) : 0;
-    return {part, at[1] + later, team - later * by_groups_[part].value, groups_[part]};
+    const uint32_t later = batch_ > 1 ? groups_[part].divide(team) : 0;
+    return {part, at[1] + later, (team - later * groups_[part].value) * kGroupHeads};
   }
 
  private:
@@ -54,24 +53,21 @@ class HeadDeal {
   static constexpr int kParts = RopeCacheParams::kParts;
   static constexpr int64_t kManyHeads = 1 << 12;  // they fill blocks alone, and could overflow a Divisor
 
-  HeadDeal(const RopeCacheParams& params, int group_heads, int64_t teams)
-      : batch_(std::min(params.tokens, teams)) {
+  HeadDeal(const RopeCacheParams& params, int64_t teams) : batch_(std::min(params.tokens, teams)) {
     for (const Projection& part : params.parts) {
       if (part.count >= kManyHeads) batch_ = 1;
     }
     for (int p = 0; p < kParts; ++p) {
-      groups_[p] = ceil_div<int64_t>(params.parts[p].count, group_heads);
-      fewest_heads[p] = params.parts[p].count / std::max<int64_t>(groups_[p], 1);
-      by_groups_[p] = gpu::Divisor::of(std::clamp<int64_t>(groups_[p], 1, kManyHeads));
-      first_team_[p + 1] = first_team_[p] + ceil_div(batch_ * groups_[p], teams) * teams;
+      const int64_t groups = ceil_div<int64_t>(params.parts[p].count, kGroupHeads);
+      groups_[p] = gpu::Divisor::of(std::clamp<int64_t>(groups, 1, kManyHeads));
+      first_team_[p + 1] = first_team_[p] + ceil_div(batch_ * groups, teams) * teams;
     }
   }
 
   Blocks blocks_;
   int64_t batch_;
   int64_t first_team_[kParts + 1]{};
-  int64_t groups_[kParts];
-  gpu::Divisor by_groups_[kParts];  // not used for a batch of one
+  gpu::Divisor groups_[kParts];  // of a token; not used for a batch of one
 };
 
 }  // namespace infini

@@ -6,6 +6,10 @@
 
 namespace infini {
 
+struct PagedSlot {
+  int64_t page, in_page;
+};
+
 struct PagedCache {
   HeadView heads;  // without data for q
   int64_t page_stride;
@@ -13,6 +17,10 @@ struct PagedCache {
   int64_t token_stride;  // 0, but for a stand-in with a row for each token
   bool is_float8;
   const float* scale;  // null for 1
+
+  INFINI_INLINE int64_t offset_of(int64_t token, PagedSlot slot) const {
+    return slot.page * page_stride + slot.in_page * slot_stride + token * token_stride;
+  }
 };
 
 // q, k or v.
@@ -43,10 +51,7 @@ struct RopeCacheParams {
   int64_t page_size;
   int64_t capacity;  // in slots
 
-  INFINI_INLINE int64_t offset_of(const PagedCache& cache, int64_t token, int64_t slot) const {
-    return slot / page_size * cache.page_stride + slot % page_size * cache.slot_stride +
-           token * cache.token_stride;
-  }
+  INFINI_INLINE PagedSlot paged(int64_t slot) const { return {slot / page_size, slot % page_size}; }
 };
 
 // Every slot and position of a token that is not padding must be valid.
