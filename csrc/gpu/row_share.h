@@ -94,19 +94,28 @@ struct Share {
     return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
-  // The column that lies `further` on, in the row that lies `later` on. `operands` has a bit for each that is
-  // wanted.
-  __device__ __forceinline__ void prefetch(int further, unsigned operands,
-                                           const RowOffsets& later = {}) const {
+  // The column that lies `further` on. `operands` has a bit for each that is wanted.
+  __device__ __forceinline__ void prefetch(int further, unsigned operands) const {
 #pragma unroll
     for (int k = 0; k < kOperands; ++k) {
       if (operands >> k & 1)
-        gpu::prefetch(first[k] + (later[k] + further * column_strides[k]) * Program::Elements::bytes(k));
+        gpu::prefetch(first[k] + further * column_strides[k] * Program::Elements::bytes(k));
     }
   }
 
+  // In its own row, or in the one that lies `later` on.
   __device__ __forceinline__ void prefetch_visible(unsigned operands, const RowOffsets& later = {}) const {
-    for_each_visible([&](int p) { prefetch(p * step, operands, later); });
+    Share there = *this;
+#pragma unroll
+    for (int k = 0; k < kOperands; ++k) {
+      there.first[k] += later[k] * Program::Elements::bytes(k);
+      if (operands >> k & 1)
+        forget_origin(there.first[k]);  // or it would keep more from the loads, and spill
+    }
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (sees(p)) there.prefetch(p * step, operands);
+    }
   }
 
   // Fills the visible packs from a side's row. It is dense if packs are wide, but may be aligned otherwise.
