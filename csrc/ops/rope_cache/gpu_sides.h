@@ -25,7 +25,9 @@ struct TokenSides {
   }
 
   __device__ __forceinline__ bool is_padding() const { return slot < 0; }
-  __device__ __forceinline__ bool has_slot() const { return !is_padding() && slot < params.capacity; }
+  __device__ __forceinline__ bool has_slot() const {
+    return static_cast<uint64_t>(slot) < static_cast<uint64_t>(params.capacity);
+  }
   __device__ __forceinline__ bool has_angles() const { return has_slot() && params.angles.has_row(position); }
   __device__ __forceinline__ PagedSlot paged_slot() const { return params.paged(static_cast<Index>(slot)); }
 
