@@ -18,6 +18,7 @@ each_residual = pytest.mark.parametrize(
 # On both sides of the widths at which a row with edges gets more threads or blocks, or another kernel.
 SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 383, 385, 542, 545, 577, 1500, 2563]
 LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 7679, 7681, 8703, 8705, 13_451, 16_393, 69_631, 69_633]
+LONG_ODD_WIDTHS += [147_463, 147_465]
 
 
 def dtypes_of(dtype, residual_dtype):

@@ -47,9 +47,22 @@ each_kernel = pytest.mark.parametrize(
 )
 @pytest.mark.parametrize("algo", infini_ops.RoPEAlgo)
 def test_head_sizes(dim, rotary_dim, v_dim, algo, dtype, device):
-    for normed, float8 in [("", ""), ("qk", "kv"), ("q", "v"), ("k", "k")]:
+    for normed, float8, kv_heads in [
+        ("", "", 3),
+        ("qk", "kv", 3),
+        ("q", "v", 3),
+        ("k", "k", 3),
+        ("k", "v", 1),
+    ]:
         call = CacheCall(
-            dtype, device, dim=dim, rotary_dim=rotary_dim, v_dim=v_dim, normed=normed, float8=float8
+            dtype,
+            device,
+            heads=(5, kv_heads),
+            dim=dim,
+            rotary_dim=rotary_dim,
+            v_dim=v_dim,
+            normed=normed,
+            float8=float8,
         )
         call.algo = algo
         call.check()
@@ -68,7 +81,7 @@ def test_counts_of_tokens_and_heads(dim, tokens, heads, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [25, 4003])
-@pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7)], ids=str)
+@pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7), (32, 8)], ids=str)
 @pytest.mark.parametrize("dim", [8, 16, 64, 72, 96, 100, 120, 150, 192, 258, 390])
 def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, tokens, dtype):
     call = CacheCall(
@@ -208,15 +221,18 @@ def test_a_bad_index_raises_before_anything_is_written(name, index, device, monk
 @pytest.mark.gpu
 @each_kernel
 @pytest.mark.parametrize(("name", "index"), BAD_INDICES)
-def test_a_bad_index_gives_nan_on_a_gpu(name, index, dim):
-    call = CacheCall(torch.bfloat16, "cuda", dim=dim, rotary_dim=dim - 16, normed="q", float8="k")
+@pytest.mark.parametrize("heads", [(5, 3), (5, 1)], ids=str)
+def test_a_bad_index_gives_nan_on_a_gpu(name, index, heads, dim):
+    turning = dim // 4 * 2
+    call = CacheCall(torch.bfloat16, "cuda", heads=heads, dim=dim, rotary_dim=turning, normed="q", float8="k")
     getattr(call, name)[5] = index
     call.check(lost=[5])
 
 
 @pytest.mark.gpu
-def test_caches_without_slots_are_never_written():
-    call = CacheCall(device="cuda", tokens=2)
+@each_kernel
+def test_caches_without_slots_are_never_written(dim):
+    call = CacheCall(torch.bfloat16, "cuda", tokens=2, dim=dim)
     call.k_cache, call.v_cache = call.k_cache[:, :0], call.v_cache[:, :0]
     call.check(lost=[0, 1])
 
@@ -232,6 +248,25 @@ def test_offsets_past_32_bits(pages, page_stride, rotary_dim, device):
     infini_ops.rope_and_cache_(**vars(call) | {"q": call.q.clone(), "k": call.k.clone(), "k_cache": far})
     call.check()
     assert torch.equal(far.float(), near.float())
+
+
+@chunks_or_staged
+@pytest.mark.parametrize("name", ["q", "k", "v", "sin_table"])
+@pytest.mark.gpu
+def test_rows_of_an_input_past_32_bits(name, rotary_dim):
+    call = CacheCall(torch.float16, "cuda", tokens=3, dim=64, rotary_dim=rotary_dim)
+    call.pos_ids, call.sin_table, call.cos_table = (
+        call.pos_ids.new_tensor([2, 0, 1]),
+        call.sin_table[:3],
+        call.cos_table[:3],
+    )
+    near = getattr(call, name)
+    buffer = near.new_empty(2**32 + 2**16)  # mostly never touched
+    far = buffer.as_strided(near.shape, (2**31, *near.stride()[1:])).copy_(near)
+    written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
+    infini_ops.rope_and_cache_(**vars(call) | written)
+    call.check()
+    assert all(torch.equal(tensor, getattr(call, key)) for key, tensor in written.items())
 
 
 def test_both_doors_bump_the_versions_of_what_they_write(device):

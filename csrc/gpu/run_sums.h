@@ -27,13 +27,13 @@ struct Runs {
   __device__ __forceinline__ const Pack<A, N>* sum(const Array<A, N>& own, StartOf start_of,
                                                    Finish finish) const {
     __shared__ Pack<A, N> terms[kThreads], results[kMost];
-    const int thread = threadIdx.y * blockDim.x + threadIdx.x, lanes = 1 << log_lanes;
+    const int thread = threadIdx.x, lanes = 1 << log_lanes;
     terms[thread] = Pack<A, N>::rounded(own);
     __syncthreads();
 
     const int jobs = count * N * lanes, in_wave = thread % kWaveLanes;
 #pragma unroll 1
-    for (int job = thread; job - in_wave < jobs; job += blockDim.x * blockDim.y) {  // whole waves shuffle
+    for (int job = thread; job - in_wave < jobs; job += blockDim.x) {  // whole waves shuffle
       const unsigned lane = job & (lanes - 1), n = (job >> log_lanes) % unsigned{N};
       const int run = (job >> log_lanes) / unsigned{N}, end = job < jobs ? start_of(run + 1) : 0;
       A sum = 0;

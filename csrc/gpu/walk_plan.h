@@ -39,7 +39,11 @@ struct WalkPlan {
   // small blocks leave more gaps. One that has to wait for a place makes the call half as long again.
   void fill_device(int blocks_each, bool is_clustered, const DeviceLimits& limits) {
     int64_t places = limits.multiprocessors * blocks_each;
-    if (is_clustered && tiles > 2) places = blocks_each <= 2 ? places * 9 / 10 : places * 7 / 8;
+    if (is_clustered && tiles > 2) {
+      places = blocks_each <= 2 ? places * 9 / 10 : places * 7 / 8;
+    } else if (blocks_each == 3) {
+      places = places * 99 / 100;  // with no place to spare, such a call takes up to a fifth longer
+    }
     resident_groups = std::max<int64_t>(1, places / tiles);
   }
 

@@ -140,10 +140,10 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
   cache(own, part.cache, k_scale);
 }
 
-// With fewer registers it spills, and the shared memory of more blocks would take the cache that loads need.
+// Seven usual blocks fit a multiprocessor. More would spill, and their shared memory would take the cache
+// that loads need.
 template <class T, int kWidth>
-__global__ void INFINI_KERNEL_BOUNDS(StagedPlan::kMostThreads, 72)
-    staged_rope_cache_kernel(const StagedArgs<T> args) {
+__global__ void INFINI_KERNEL_BOUNDS(896, 72) staged_rope_cache_kernel(const StagedArgs<T> args) {
   constexpr int kHeads = kStagedHeads<T, kWidth>, kQ = RopeCacheParams::kQ, kK = RopeCacheParams::kK;
   const StagedPlan& plan = args.plan;
   const uint32_t batch = plan.blocks_in_batch.divide(blockIdx.x);
