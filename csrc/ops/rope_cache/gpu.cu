@@ -61,8 +61,9 @@ void run_chunked(const Params& params, int64_t channels, GpuTarget target) {
 template <class T, int kWidth>
 void run_staged(const Params& params, int lanes, GpuTarget target) {
   const auto plan = StagedPlan::of<T, kWidth>(params, lanes, gpu::device_limits(target.device));
-  const size_t shared_bytes =
-      lanes * plan.teams * Stage<Acc<T>, kWidth, kStagedHeads<T, kWidth>>::kBytesOfLane;
+  constexpr size_t kBytesOfLane = Stage<Acc<T>, kWidth, kStagedHeads<T, kWidth>>::kBytesOfLane;
+  static_assert(StagedPlan::kMostThreads * kBytesOfLane < 40'000, "docs/vendors.md promises less");
+  const size_t shared_bytes = lanes * plan.teams * kBytesOfLane;
   gpu::launch(staged_rope_cache_kernel<T, kWidth>, plan.blocks, dim3(lanes, plan.teams), target,
               StagedArgs<T>{params, norm_of<T>(params), plan}, /*cluster=*/1, shared_bytes);
 }
