@@ -7,8 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import infini_ops
+from backward import RMSNormBackward
 from infini_ops._check import exact
-from infini_ops._check.workloads import CausalSoftmax, GeGLU, PackedSwiGLU, RoPE, Tensors, random_tensor
+from infini_ops._check.workloads import (
+    CausalSoftmax,
+    GeGLU,
+    PackedSwiGLU,
+    RMSNorm,
+    RoPE,
+    Tensors,
+    random_tensor,
+)
 
 
 class TanhGeGLU(GeGLU):
@@ -111,3 +120,20 @@ class ProjectedRoPE(RoPE):
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         positions, sin, cos, *heads = inputs
         return tuple(exact.rope(x, positions, sin, cos, self.algo, self.rotary_dim) for x in heads)
+
+
+class SlicedRMSNorm(RMSNorm):
+    """x is a slice, whose rows are aligned otherwise than the result's."""
+
+    GAP = 3
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, of {self.width + self.GAP} columns"
+
+    def input_x(self, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return random_tensor(self.rows, self.width + self.GAP, dtype=dtype, device=device)[:, : self.width]
+
+
+class SlicedRMSNormBackward(SlicedRMSNorm, RMSNormBackward):
+    pass

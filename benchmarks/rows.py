@@ -20,7 +20,14 @@ from infini_ops._check.workloads import (
     SwiGLU,
     Workload,
 )
-from options import ClampedSwiGLU, ProjectedRoPE, TanhGeGLU, WindowedSoftmax
+from options import (
+    ClampedSwiGLU,
+    ProjectedRoPE,
+    SlicedRMSNorm,
+    SlicedRMSNormBackward,
+    TanhGeGLU,
+    WindowedSoftmax,
+)
 
 NORM_WIDTHS = [64, 128, 1024, 4096, 16384]
 GPU_ROWS: list[Workload] = [
@@ -97,8 +104,10 @@ LAYOUT_ROWS: list[Workload] = [
     MaskedSoftmax(1, 32, 2047, softcap=50.0),
     CausalSoftmaxBackward(64, 777, 777),
     *(kind(8192, width) for kind in (RMSNorm, RMSNormBackward) for width in (2880, 5120)),
+    *(kind(8192, width) for kind in (SlicedRMSNorm, SlicedRMSNormBackward) for width in (2880, 5121)),
     AddRMSNorm(8192, 5120),
     RoPEAndCache(8192, 32, 8, 128, is_normed=True),
+    *(RoPEAndCache(8192, 32, 8, 129, is_normed) for is_normed in (False, True)),
     *(
         RoPEAndCache(*sizes, True, True)
         for sizes in [(32768, 8, 1, 128), (32768, 14, 2, 64), (4096, 32, 32, 80)]

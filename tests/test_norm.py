@@ -228,6 +228,21 @@ def test_many_odd_rows_with_gaps_of_whole_packs(shape, residual_dtype, dtype):
     check(rows, wide(shape[-1], dtype, "cuda"), grads)
 
 
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize(
+    "width", [1, 8, 33, 64, 65, 143, 512, 577, 2563, 4096, 7681, 16_384, 69_633, 200_000]
+)
+def test_slices_that_are_aligned_otherwise_than_the_result(width, residual_dtype, dtype):
+    count = min(9001, 4_000_000 // width)
+    for gaps, offset in [((1, 6), 0), ((0, 0), 3), ((4, 0), 0), ((0, 2), 0)]:
+        rows = [
+            strided((count, width), (width + gap, 1), own, "cuda", offset)
+            for own, gap in zip(dtypes_of(dtype, residual_dtype), gaps, strict=False)
+        ]
+        check(rows, strided([width], None, torch.float32 if gaps[0] == 4 else dtype, "cuda", offset))
+
+
 @pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])
 def test_in_place_either_way_round(width, dtype, device):
     weight = wide(width, dtype, device)

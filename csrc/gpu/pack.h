@@ -135,69 +135,14 @@ struct alignas(kWidth < kFullWidth<T> ? kWidth * sizeof(T) : kWidestAccess) Pack
   }
 };
 
-// Fills the pack from element kNext on with the widest loads, where `first` lies kPast elements past a
-// boundary.
-template <int kPast, int kNext = 0>
-__device__ __forceinline__ void load_pieces(Pack<float, 8>& pack, const float* first) {
-  constexpr int kPlace = kPast + kNext, kLeft = 8 - kNext;
-  constexpr int kPiece = kPlace % 4 == 0 && kLeft >= 4 ? 4 : kPlace % 2 == 0 && kLeft >= 2 ? 2 : 1;
-  const auto piece = Pack<float, kPiece>::load(first + kNext);
-#pragma unroll
-  for (int i = 0; i < kPiece; ++i) pack.words[kNext + i] = piece[i];
-  if constexpr (kPiece < kLeft) load_pieces<kPast, kNext + kPiece>(pack, first);
-}
-
-// Dense packs at any address, a whole number of packs apart; zeros unless exists(p). A pack of 16-bit
-// elements comes as its whole words, and two elements that stand in for the first. From an odd address, a to
-// h are loaded as
-//
-//   words: -a  bc  de  fg  h-      joined: ha  bc  de  fg      and then turned by one element.
-template <int kWidth, int kPacks, class T, class Exists>
-__device__ __forceinline__ Array<Pack<T, kWidth>, kPacks> load_dense(const T* first, int step,
-                                                                     Exists exists) {
-  using Packed = Pack<T, kWidth>;
-  if constexpr (std::is_same_v<Packed, Pack<float, 8>>) {
-    const auto load_all = [&](auto load) {
-      return each_of<kPacks>([&](int p) {
-        Packed pack{};
-        if (exists(p)) load(pack, first + p * step);
-        return pack;
-      });
-    };
-    const unsigned past = reinterpret_cast<uintptr_t>(first) / sizeof(float) % 4;
-    return past == 0   ? load_all(load_pieces<0>)
-           : past == 1 ? load_all(load_pieces<1>)
-           : past == 2 ? load_all(load_pieces<2>)
-                       : load_all(load_pieces<3>);
-  } else if constexpr (sizeof(T) != 2 || kWidth < 4) {
-    return each_of<kPacks>([&](int p) { return Packed::load_unaligned(first + p * step, exists(p)); });
-  } else {
-    constexpr int kWords = kWidth / 2;
-    const auto address = reinterpret_cast<uintptr_t>(first);
-    const unsigned odd_bytes = address & 2;
-    auto* even = reinterpret_cast<const T*>(address & ~uintptr_t{2});
-    auto* spare = even + odd_bytes * kWords;
-    forget_origin(even), forget_origin(spare);  // or each load would work out its address anew
-    return each_of<kPacks>([&](int p) {
-      const auto element = [&](const T* from) -> uint32_t {
-        return exists(p) ? Pack<T, 1>::load(from + p * step).words[0] : 0;
-      };
-      const auto words = each_of<kWords>([&](int i) -> uint32_t {
-        if (i == 0) return element(spare) + (element(even + 1) << 16);
-        return exists(p) ? Pack<T, 2>::load(even + p * step + 2 * i).words[0] : 0;
-      });
-      Packed pack;
-#pragma unroll
-      for (int i = 0; i < kWords; ++i)
-        pack.words[i] = shift_right(words[i], words[(i + 1) % kWords], 8 * odd_bytes);
-      return pack;
-    });
-  }
-}
-
 template <class T>
 __device__ __forceinline__ Acc<T> load_one(const T* from) {
   return Pack<T, 1>::load(from)[0];
+}
+
+template <class T>
+__device__ __forceinline__ void store_one(Acc<T> value, T* to) {
+  Pack<T, 1>::rounded(Array<Acc<T>, 1>{value}).store(to);
 }
 
 }  // namespace infini::gpu

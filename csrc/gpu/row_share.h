@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/layout.h"
+#include "gpu/askew.h"
 #include "gpu/pack_width.h"
 #include "gpu/unroll.h"
 
@@ -78,19 +79,16 @@ struct Share {
     return packs;
   }
 
+  // Likewise at any address, in more registers.
   template <class T>
-  __device__ __forceinline__ Packs<T> load_unaligned_from(const T* own) const {
-    return each_of<kPacks>([&](int p) { return Pack<T, kWidth>::load_unaligned(own + p * step, sees(p)); });
+  __device__ __forceinline__ AskewPacks<T, kWidth, kPacks> load_askew_from(const T* own) const {
+    return AskewPacks<T, kWidth, kPacks>::load(own, step, [&](int p) { return sees(p); });
   }
 
-  // Likewise at any address, but with fewer loads and more registers.
-  template <class T>
-  __device__ __forceinline__ Packs<T> load_dense_from(const T* own) const {
-    return load_dense<kWidth, kPacks>(own, step, [&](int p) { return sees(p); });
-  }
-
-  template <int kOperand>
+  // An input is askew if it lies at another distance from a pack boundary than the output, as a slice may.
+  template <int kOperand, bool kMayBeAskew = false>
   __device__ __forceinline__ Packs<Element<kOperand>> load() const {
+    if constexpr (kMayBeAskew && kWidth > 1) return load_askew_from(address<kOperand>(0));
     return load_from(address<kOperand>(0), column_strides[kOperand]);
   }
 
@@ -125,8 +123,9 @@ struct Share {
     using Packed = Pack<Side, kWidth>;
     if (kWidth > 1) stride = 1;
     const Side* const own = side_row + column * stride;
+    const auto by_elements = [&](int p) { return Packed::load_unaligned(own + p * step, sees(p)); };
     const Packs<Side> packs =
-        kWidth == 1 || Packed::is_aligned(own) ? load_from(own, stride) : load_unaligned_from(own);
+        kWidth == 1 || Packed::is_aligned(own) ? load_from(own, stride) : each_of<kPacks>(by_elements);
     for_each_visible(
         [&](int p) { values[p] = each_of<kWidth>([&](int i) { return convert(packs[p][i]); }); });
   }

@@ -38,16 +38,23 @@ int64_t place_of(const Rows& rows, int operand) {
   return reinterpret_cast<intptr_t>(rows.data[operand]) / Elements::bytes(operand);
 }
 
-// Whether each row is dense, and starts at the same distance from a pack boundary in all operands.
+// Whether each row is dense, and starts at the same distance from a pack boundary in the first `alike`
+// operands.
 template <class Elements, class Rows>
-bool moves_in_packs(const Rows& rows) {
+bool moves_in_packs(const Rows& rows, int alike = Rows::kOperands) {
   PackWidth<Elements::kWidth> width;
-  for (int k = 0; k < Rows::kOperands; ++k) {
-    width.must_be_dense(rows.column_strides[k]);
+  for (int k = 0; k < Rows::kOperands; ++k) width.must_be_dense(rows.column_strides[k]);
+  for (int k = 0; k < alike; ++k) {
     width.must_divide(place_of<Elements>(rows, k) - place_of<Elements>(rows, 0));
     for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
   }
   return width.is_full();
+}
+
+// Whether only that distance, in the operands from `first` on, keeps the rows from packs.
+template <class Elements, class Rows>
+bool has_askew_inputs(const Rows& rows, int first) {
+  return moves_in_packs<Elements>(rows, first) && !moves_in_packs<Elements>(rows);
 }
 
 template <class Elements, class Rows>

@@ -246,10 +246,11 @@ class RMSNorm(Workload):
     def elements_moved(self) -> int:
         return (2 * self.rows + 1) * self.width
 
+    def input_x(self, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return random_tensor(self.rows, self.width, dtype=dtype, device=device)
+
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
-        return random_tensor(self.rows, self.width, dtype=dtype, device=device), random_weight(
-            self.width, dtype, device
-        )
+        return self.input_x(dtype, device), random_weight(self.width, dtype, device)
 
     def ours(self, *inputs: Tensor) -> Tensors:
         x, weight = inputs

@@ -36,16 +36,8 @@ struct QuantisedGlu : gpu::ReducingProgram<uint32_t, gpu::Max> {
     Tile() = default;
 
     __device__ __forceinline__ Tile(const QuantisedGlu&, const Share& share)
-        : up(load<Params::kUp>(share)), gate(load<Params::kGate>(share)) {}
-
-    template <int kOperand>
-    static __device__ __forceinline__ auto load(const Share& share) {
-      if constexpr (kIsAligned || Share::kWidth == 1) {
-        return share.template load<kOperand>();
-      } else {
-        return share.load_dense_from(share.template address<kOperand>(0));
-      }
-    }
+        : up(share.template load<Params::kUp, !kIsAligned>()),
+          gate(share.template load<Params::kGate, !kIsAligned>()) {}
 
     __device__ __forceinline__ Summary summarise(const QuantisedGlu&, const Share& share) {
       Summary largest = 0;
@@ -76,7 +68,7 @@ void run_kernel(const QuantisedGluParams& params, GpuTarget target) {
     using T = typename decltype(tag)::type;
     using Aligned = QuantisedGlu<T, true>;
     const auto& rows = params.rows;
-    if (rows.column_strides[params.kUp] == 1 && !gpu::moves_in_packs<typename Aligned::Elements>(rows))
+    if (gpu::has_askew_inputs<typename Aligned::Elements>(rows, params.kValues + 1))
       return gpu::run_rows_in_packs(QuantisedGlu<T, false>{{}, params.scales}, rows, target);
     gpu::run_rows(Aligned{{}, params.scales}, rows, target);
   });

@@ -6,7 +6,7 @@ namespace {
 
 template <class T, class Sum, bool kAdds>
 void forward(const NormParams<kAdds>& params, GpuTarget target) {
-  using Aligned = RmsNorm<T, Sum, kAdds, true>;
+  using Aligned = RmsNorm<T, Sum, kAdds, Alignment::kWholePacks>;
   using Elements = typename Aligned::Elements;
   const auto& rows = params.rows;
   const Aligned program{{}, Norm<Acc<T>>::of(params.options, rows.columns), params.weight};
@@ -18,8 +18,12 @@ void forward(const NormParams<kAdds>& params, GpuTarget target) {
       row_bytes % gpu::kSectorBytes != 0 && row_bytes < 512 && rows.layout.count() > 1 << 15;
   if ((has_edges || splits_sectors) && run_flat(program, rows, target)) return;
   if (has_edges && gpu::moves_in_packs<Elements>(rows)) {
-    const RmsNorm<T, Sum, kAdds, false> with_edges{{}, program.norm, params.weight};
+    const RmsNorm<T, Sum, kAdds, Alignment::kEdges> with_edges{{}, program.norm, params.weight};
     return gpu::run_rows_in_packs(with_edges, rows, target);
+  }
+  if constexpr (Elements::kWidth > 2) {  // float64's elements are wide enough
+    const RmsNorm<T, Sum, kAdds, Alignment::kAskew> askew{{}, program.norm, params.weight};
+    if (gpu::has_askew_inputs<Elements>(rows, params.kX)) return gpu::run_rows_in_packs(askew, rows, target);
   }
   gpu::run_rows(program, rows, target);
 }

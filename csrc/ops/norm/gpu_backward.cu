@@ -39,7 +39,7 @@ inline constexpr int kRegisters =
         : 128;
 
 // Unless it has four packs, a thread has room for its next row too.
-template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd>
+template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd, bool kIsAskew>
 __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
     norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
   using A = Acc<T>;
@@ -53,7 +53,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
   Walk walk(args);
-  Columns<typename Walk::PackShare, Held, kMayAdd, Walk::kIsShort> packs;
+  Columns<typename Walk::PackShare, Held, kMayAdd, Walk::kIsShort, kIsAskew> packs;
   Columns<typename Walk::EdgeShare, A, kMayAdd, Walk::kIsShort> edge;
   const auto for_all = [&](int steps, auto visit) { walk.for_both(packs, edge, steps, visit); };
   const auto load = [](auto& own, const auto& share) { own.load(share); };
@@ -118,7 +118,8 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   }
 }
 
-template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges = 0, bool kMayAdd = true>
+template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges = 0, bool kMayAdd = true,
+          bool kIsAskew = false>
 void launch_backward(const Params& params, GpuTarget target) {
   using Program = Backward<T, Sum>;
   using A = Acc<T>;
@@ -145,8 +146,9 @@ void launch_backward(const Params& params, GpuTarget target) {
   gpu::for_each_walk<kWidth>(program, rows, plan, [&](gpu::WalkArgs<Program> args, int64_t groups) {
     const auto run = [&](Pass pass) {
       args.program.pass = pass;
-      gpu::launch(norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd>, groups * plan.tiles,
-                  dim3(plan.team, plan.teams), target, args, pass == Pass::kCluster ? plan.tiles : 1);
+      gpu::launch(norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd, kIsAskew>,
+                  groups * plan.tiles, dim3(plan.team, plan.teams), target, args,
+                  pass == Pass::kCluster ? plan.tiles : 1);
     };
     run(plan.pass);
     if (plan.pass == Pass::kFirst) run(Pass::kSecond);
@@ -169,21 +171,39 @@ void launch_two_packs(const Params& params, GpuTarget target) {
   launch_backward<T, Sum, Held, kWidth, 2, kEdges>(params, target);
 }
 
+// Only rms_norm saves a tensor of the caller's, so a sum that is askew has no gradient of its own.
+template <class T, int kEdges>
+void launch_askew(const Params& params, GpuTarget target) {
+  launch_backward<T, T, Acc<T>, gpu::kFullWidth<T>, 2, kEdges, /*kMayAdd=*/false, /*kIsAskew=*/true>(params,
+                                                                                                     target);
+}
+
 template <class T, class Sum>
 void backward(const Params& params, GpuTarget target) {
   using Elements = typename Backward<T, Sum>::Elements;
   using A = Acc<T>;
   constexpr int kWidth = Elements::kWidth;
   const int64_t columns = params.rows.columns;
+  gpu::PackWidth<kWidth> width;
+  must_suit_weight<T>(width, params.weight);
+  const bool has_edges = !width.is_full() || gpu::has_edges<Elements>(params.rows);
+  const bool is_short = has_edges && columns <= gpu::kLongestWithTwoEdges;
+
+  if constexpr (std::is_same_v<T, Sum> && kWidth > 2) {
+    if (!params.has_grad_sum && gpu::has_askew_inputs<Elements>(params.rows, params.kSum)) {
+      if constexpr (kWidth == 8) {
+        if (is_short) return launch_askew<T, 2>(params, target);
+      }
+      return has_edges ? launch_askew<T, 1>(params, target) : launch_askew<T, 0>(params, target);
+    }
+  }
   if (!gpu::moves_in_packs<Elements>(params.rows)) return launch_backward<T, Sum, A, 1, 8>(params, target);
 
   using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;  // a full access for each pack
   const bool can_hold = params.weight_dtype == params.rows.dtype || std::is_same_v<Held, A>;
-  gpu::PackWidth<kWidth> width;
-  must_suit_weight<T>(width, params.weight);
-  if (!width.is_full() || gpu::has_edges<Elements>(params.rows)) {
+  if (has_edges) {
     if constexpr (kWidth == 8) {
-      if (columns <= gpu::kLongestWithTwoEdges) return launch_two_packs<T, Sum, A, kWidth, 2>(params, target);
+      if (is_short) return launch_two_packs<T, Sum, A, kWidth, 2>(params, target);
     }
     if (params.has_grad_sum && can_hold) return launch_backward<T, Sum, Held, kWidth, 2, 1>(params, target);
     return launch_two_packs<T, Sum, A, kWidth, 1>(params, target);

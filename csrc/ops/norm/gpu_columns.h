@@ -8,8 +8,9 @@
 namespace infini {
 
 // Held is the type in which it keeps the weights. Unless kMayAdd, the sum has no gradient of its own. Rows
-// that are short share their sectors with others, and may have no second pack in a whole wave.
-template <class Share, class Held, bool kMayAdd, bool kIsShort>
+// that are short share their sectors with others, and may have no second pack in a whole wave. If
+// kIsAskew, x may lie at any distance from the packs.
+template <class Share, class Held, bool kMayAdd, bool kIsShort, bool kIsAskew = false>
 struct Columns {
   using Params = NormBackwardParams;
   using A = typename Share::A;
@@ -18,10 +19,11 @@ struct Columns {
   template <class Element>
   using Packs = typename Share::template Packs<Element>;
   static constexpr int kWidth = Share::kWidth, kPacks = Share::kPacks;
-  static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && kWidth > 1;  // where it has the registers
+  static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && !kIsAskew && kWidth > 1;  // given registers
 
   Packs<T> grad, loading_grad;
-  Packs<Sum> loading_x, grad_sum;
+  std::conditional_t<kIsAskew, gpu::AskewPacks<Sum, kWidth, kPacks>, Packs<Sum>> loading_x;
+  Packs<Sum> grad_sum;
   Packs<std::conditional_t<kWidensOnce, A, Sum>> x;
   Packs<Held> weights;
   Array<A, kWidth> gains[kPacks];
@@ -42,15 +44,20 @@ struct Columns {
 
   __device__ __forceinline__ void load(const Share& share) {
     loading_grad = share.template load<Params::kGrad>();
-    loading_x = share.template load<Params::kSum>();
+    if constexpr (kIsAskew) {
+      loading_x = share.load_askew_from(share.template address<Params::kSum>(0));
+    } else {
+      loading_x = share.template load<Params::kSum>();
+    }
   }
 
   // Turns to the row that was loaded last.
   __device__ __forceinline__ void begin(const Share& share, bool has_grad_sum) {
     grad = loading_grad;
+    const Packs<Sum> loaded_x = loading_x;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      x[p] = x[p].of(loading_x[p]);
+      x[p] = x[p].of(loaded_x[p]);
       if constexpr (kWidensOnce) x[p].stay_wide();
     }
     if constexpr (kMayAdd) grad_sum = share.only_if(has_grad_sum).template load<Params::kGradSum>();

@@ -17,9 +17,10 @@ struct SumColumns {
   typename Share::template Packs<typename Share::template Element<Params::kX>> x;
   typename Share::template Packs<typename Share::template Element<Params::kSum>> residual, sum;
 
+  template <bool kMayBeAskew = false>
   __device__ __forceinline__ void load(const Share& share) {
-    x = share.template load<Params::kX>();
-    if constexpr (kAdds) residual = share.template load<Params::kResidual>();
+    x = share.template load<Params::kX, kMayBeAskew>();
+    if constexpr (kAdds) residual = share.template load<Params::kResidual, kMayBeAskew>();
   }
 
   // The first `count` elements of pack p.
@@ -70,15 +71,21 @@ struct SumColumns {
   }
 };
 
-// Unless kIsAligned, rows have edges, and the weight may lie at any distance from their packs.
-template <class T, class Sum, bool kAdds, bool kIsAligned>
+// Each allows more than the one before.
+enum class Alignment {
+  kWholePacks,
+  kEdges,  // and the weight may lie at any distance from the packs
+  kAskew,  // so may the inputs
+};
+
+template <class T, class Sum, bool kAdds, Alignment kAlignment>
 struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
   using A = Acc<T>;
   using Params = NormParams<kAdds>;
   using Rows = typename Params::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum>;
   static constexpr bool kIsLight = true;
-  static constexpr bool kHasResidual = kAdds, kHasEdges = !kIsAligned;
+  static constexpr bool kHasResidual = kAdds, kHasEdges = kAlignment != Alignment::kWholePacks;
   static constexpr int kLongestInPairs = kHasEdges && Elements::kWidth == 8 ? 36 : 0;
   static constexpr int kBlockLimit = kAdds ? gpu::kRoomyBlock : gpu::kLargestBlock;
   static constexpr int kSmallestTeam = kAdds ? 8 : 4;  // two outputs suffer more from short stores
@@ -118,13 +125,13 @@ struct RmsNorm : gpu::ReducingProgram<Acc<T>, gpu::Add> {
     Tile() = default;
 
     __device__ __forceinline__ Tile(const RmsNorm& program, const Share& share) {
-      columns.load(share);
+      columns.template load<kAlignment == Alignment::kAskew>(share);
       const NormWeight& weight = program.weight;
       const T* const own = static_cast<const T*>(weight.values.data) + share.column;
       holds_weights = kHasRoom && weight.values.type == Side::Type::kMain && weight.stride == 1 &&
                       (kHasEdges || gpu::Pack<T, kWidth>::is_aligned(own));
       const Share wanted = share.only_if(holds_weights);
-      weights = kHasEdges ? wanted.load_dense_from(own) : wanted.load_from(own);
+      weights = kHasEdges ? wanted.load_askew_from(own) : wanted.load_from(own);
     }
 
     __device__ __forceinline__ A summarise(const RmsNorm&, const Share&) { return columns.add_up(); }

@@ -24,7 +24,7 @@ __device__ __forceinline__ gpu::Pack<Acc<T>, kWidth> load_weights(const NormWeig
     if (kWidth == 1 || (weight.stride == 1 && Packed::is_aligned(first)))
       return Result::of(Packed::load(first));
     if constexpr (kIsOftenAskew && kWidth == 8 && sizeof(*all) == sizeof(float)) {
-      if (weight.stride == 1) return gpu::load_dense<kWidth, 1>(first, 0, [](int) { return true; })[0];
+      if (weight.stride == 1) return gpu::load_askew<kWidth, 1>(first, 0, [](int) { return true; })[0];
     }
     return Result::rounded(
         gpu::each_of<kWidth>([&](int i) { return gpu::load_one(first + i * weight.stride); }));
@@ -56,12 +56,12 @@ __device__ __forceinline__ auto load_kept_weights(const NormWeight& weight, cons
       return Packed::load_unaligned(all + place.column_of(p) * weight.stride, has(p), weight.stride);
     };
     const auto dense = [&] {
-      // Short rows share a wave, whose teams would take load_dense's branches for floats in turn.
+      // Short rows share a wave, whose teams would take load_askew's branches for floats in turn.
       if constexpr (Walk::kIsShort && std::is_same_v<Weight, float>) {
         return gpu::each_of<kPacks>(
             [&](int p) { return Packed::load_unaligned(all + place.column_of(p), has(p)); });
       } else {
-        return gpu::load_dense<kWidth, kPacks>(all + place.column, place.step, has);
+        return gpu::load_askew<kWidth, kPacks>(all + place.column, place.step, has);
       }
     };
     const auto of_packs = kWidth > 1 && !Walk::kHasEdge      ? gpu::each_of<kPacks>(aligned)

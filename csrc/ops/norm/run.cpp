@@ -39,8 +39,8 @@ void run_call(at::TensorList outs, const NormBackwardCall& call) {
   const auto borrow = [&](int64_t bytes) {
     return scratch.emplace_back(at::empty({bytes}, call.sum.options().dtype(at::kByte))).mutable_data_ptr();
   };
-  const Operands<5> operands{
-      {&outs[0], &grad_residual, &call.grad, call.grad_sum ? &*call.grad_sum : &call.sum, &call.sum}};
+  const Tensor& grad_sum = call.grad_sum ? *call.grad_sum : grad_residual;  // whose layout rules out nothing
+  const Operands<5> operands{{&outs[0], &grad_residual, &call.grad, &grad_sum, &call.sum}};
   NormBackwardParams params{rows_of<NormBackwardParams::Rows>(dtype_of(call.grad), operands, /*outputs=*/2),
                             dtype_of(call.sum),
                             call.grad_sum.has_value(),
