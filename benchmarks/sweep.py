@@ -30,7 +30,7 @@ ODD = sorted({*(width + 1 for width in POWERS[:-1]), *(width - 1 for width in PO
 # Many models have 5, 7 or 9 times a power of two.
 NORM_WIDTHS = sorted({*WHOLE_PACKS, *(width * n // 8 for width in POWERS[2:] for n in (9, 10, 14))})
 ODD_NORM_WIDTHS = sorted({*ODD, *(width * n // 8 + 1 for width in POWERS[2:] for n in (9, 10, 12, 14))})
-HEAD_SIZES = [32, 48, 64, 72, 80, 96, 100, 112, 120, 128, 160, 192, 256, 512]
+HEAD_SIZES = [32, 48, 64, 65, 72, 80, 96, 100, 112, 120, 128, 129, 150, 160, 192, 255, 256, 512]
 
 
 def curve(sizes: Iterable[int], workload: Callable[[int], Workload]) -> Curve:

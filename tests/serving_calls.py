@@ -30,6 +30,7 @@ class CacheCall:
         pages=PAGES,
     ):
         (q_heads, kv_heads), v_dim = heads, dim if v_dim is None else v_dim
+        rotary_dim = dim - 1 if rotary_dim is None and dim % 2 else rotary_dim
         shapes = [(q_heads, dim), (kv_heads, dim), (kv_heads, v_dim)]
         widths = [count * width for count, width in shapes]
         parts = strided((tokens, sum(widths)), None, dtype, device).split(widths, dim=1)

@@ -15,7 +15,7 @@ from helpers import strided, tables, wide
 from serving_calls import FLOAT8, PAGE, PAGES, TABLE, CacheCall
 
 each_kernel = pytest.mark.parametrize(
-    "dim", [64, 24, 20, 22, 390], ids=["chunks", "staged by 8", "by 4", "by 2", "elements"]
+    "dim", [64, 24, 20, 22, 45, 514], ids=["chunks", "staged by 8", "by 4", "by 2", "flat", "elements"]
 )
 
 
@@ -43,6 +43,12 @@ each_kernel = pytest.mark.parametrize(
         (1536, None, 8),
         (1544, None, 8),
         (0, None, 8),
+        (1, 0, 1),
+        (129, 128, 129),
+        (97, 22, 511),
+        (64, None, 33),
+        (511, 510, 0),
+        (513, 512, 8),
     ],
 )
 @pytest.mark.parametrize("algo", infini_ops.RoPEAlgo)
@@ -72,7 +78,7 @@ def test_head_sizes(dim, rotary_dim, v_dim, algo, dtype, device):
     ("tokens", "heads"),
     [(1, (32, 8)), (70_000, (1, 1)), (2, (70_000, 2)), (3, (0, 2)), (3, (2, 0)), (0, (2, 2))],
 )
-@pytest.mark.parametrize("dim", [16, 64], ids=["staged", "chunks"])
+@pytest.mark.parametrize("dim", [16, 64, 17], ids=["staged", "chunks", "flat"])
 def test_counts_of_tokens_and_heads(dim, tokens, heads, device):
     CacheCall(
         torch.bfloat16, device, tokens=tokens, heads=heads, dim=dim, normed="qk", pages=tokens // PAGE + 1
@@ -82,7 +88,7 @@ def test_counts_of_tokens_and_heads(dim, tokens, heads, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [25, 4003])
 @pytest.mark.parametrize("heads", [(14, 2), (9, 1), (33, 7), (32, 8)], ids=str)
-@pytest.mark.parametrize("dim", [8, 16, 64, 72, 96, 100, 120, 150, 192, 258, 390])
+@pytest.mark.parametrize("dim", [8, 16, 64, 65, 72, 96, 100, 120, 150, 192, 255, 258, 390, 514])
 def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, tokens, dtype):
     call = CacheCall(
         dtype, "cuda", tokens=tokens, heads=heads, dim=dim, normed="qk", float8="k", pages=tokens
@@ -90,6 +96,26 @@ def test_batches_of_tokens_with_heads_that_do_not_fill_a_block(dim, heads, token
     call.slots[3::11], call.pos_ids[3::11] = -1, 2**40
     call.check()
     call.pos_ids, (call.sin_table, call.cos_table) = None, tables(tokens, dim // 2, device="cuda")
+    call.check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [*range(3, 36, 2), 63, 95, 97, 191, 193, 257, 511])
+@pytest.mark.parametrize("heads", [(2, 1), (19, 2), (20, 20), (71, 1)], ids=str)
+def test_odd_heads_at_any_distance_from_a_pack(heads, dim, dtype):
+    for normed, float8 in [("", "v"), ("qk", "k")]:
+        call = CacheCall(dtype, "cuda", tokens=19, heads=heads, dim=dim, normed=normed, float8=float8)
+        for offset, name in enumerate("qkv"):
+            count = heads[name != "q"]
+            setattr(call, name, strided((19, count, dim), (count * dim | 1, dim, 1), dtype, "cuda", offset))
+        call.k_cache = call.cache(call.k_cache.shape, call.k_cache.dtype, offset=3)
+        call.check()
+
+
+@each_kernel
+def test_a_head_that_is_not_finite_leaves_its_neighbours_alone(dim, dtype, device):
+    call = CacheCall(dtype, device, dim=dim, normed="qk")
+    call.q[:, 1], call.k[::2, 1, 0], call.k[1::2, 1, -1] = math.nan, math.nan, math.nan
     call.check()
 
 
@@ -111,6 +137,9 @@ CACHE_LAYOUTS = {
     "odd strides": ((795, 197, 65, 1), 0),
 }
 chunks_or_staged = pytest.mark.parametrize("rotary_dim", [64, 22], ids=["chunks", "staged"])
+each_wide_kernel = pytest.mark.parametrize(
+    ("dim", "rotary_dim"), [(64, 64), (64, 22), (65, 64)], ids=["chunks", "staged", "flat"]
+)
 
 
 @chunks_or_staged
@@ -130,8 +159,9 @@ def test_caches_interleaved_in_one_buffer(device):
 
 
 @pytest.mark.parametrize("name", ["q", "k", "v", "sin_table", "cos_table", "q_weight", "k_weight"])
-def test_layouts_of_one_input(name, dtype, device):
-    call = CacheCall(dtype, device, dim=64, normed="qk")
+@pytest.mark.parametrize("dim", [64, 65])
+def test_layouts_of_one_input(dim, name, dtype, device):
+    call = CacheCall(dtype, device, dim=dim, normed="qk")
     shape = getattr(call, name).shape
     dense = torch.empty(shape).stride()
     for strides, offset in [(dense, 1), ([2 * s for s in dense], 0), ([dense[0] + 1, *dense[1:]], 0)]:
@@ -237,10 +267,10 @@ def test_caches_without_slots_are_never_written(dim):
     call.check(lost=[0, 1])
 
 
-@chunks_or_staged
+@each_wide_kernel
 @pytest.mark.parametrize(("pages", "page_stride"), [(3, 2**31), (2, 2**32)])
-def test_offsets_past_32_bits(pages, page_stride, rotary_dim, device):
-    call = CacheCall(torch.float16, device, dim=64, rotary_dim=rotary_dim, pages=pages)
+def test_offsets_past_32_bits(pages, page_stride, dim, rotary_dim, device):
+    call = CacheCall(torch.float16, device, dim=dim, rotary_dim=rotary_dim, pages=pages)
     buffer = torch.empty(2**32 + 2**16, dtype=torch.uint8, device=device).view(FLOAT8)  # mostly never touched
     shape = call.k_cache.shape
     near = call.k_cache = call.cache(shape, FLOAT8)
@@ -250,11 +280,11 @@ def test_offsets_past_32_bits(pages, page_stride, rotary_dim, device):
     assert torch.equal(far.float(), near.float())
 
 
-@chunks_or_staged
+@each_wide_kernel
 @pytest.mark.parametrize("name", ["q", "k", "v", "sin_table"])
 @pytest.mark.gpu
-def test_rows_of_an_input_past_32_bits(name, rotary_dim):
-    call = CacheCall(torch.float16, "cuda", tokens=3, dim=64, rotary_dim=rotary_dim)
+def test_rows_of_an_input_past_32_bits(name, dim, rotary_dim):
+    call = CacheCall(torch.float16, "cuda", tokens=3, dim=dim, rotary_dim=rotary_dim)
     call.pos_ids, call.sin_table, call.cos_table = (
         call.pos_ids.new_tensor([2, 0, 1]),
         call.sin_table[:3],

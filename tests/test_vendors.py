@@ -27,9 +27,8 @@ def test_what_is_a_vendors_own_stays_in_its_header():
     assert not files_that_match(r"warpSize|__syncwarp|\b(mc|hc)[A-Z]|MACA|HPCC")
 
 
-def test_only_the_stage_has_shared_memory_that_is_sized_at_launch():
-    """Compilers cannot check such a size, so its launch has a static_assert on the largest."""
-    assert files_that_match(r"extern __shared__") == {"ops/rope_cache/gpu_stage.h"}
+def test_shared_memory_that_is_sized_at_launch_is_declared_beside_its_limit():
+    assert files_that_match(r"extern __shared__") == {"gpu/shared_memory.h"}
 
 
 def test_hipify_finds_no_minimum_to_narrow():

@@ -10,6 +10,7 @@
 //   shift_right(low, high, bits)      the low word of the two, shifted by less than 32
 //   fast_exp2, fast_reciprocal        good to 2 ulp; they may flush subnormals
 //   kHasFastMath                      whether each of those is one instruction
+//   start_copy(global, shared)        of a full pack, which has arrived after the thread's await_copies()
 //   kHasClusters, Cluster, Inbox, query_cluster_blocks
 //   can_start_early(code)             whether a kernel may start before the one ahead of it has ended
 //   await_earlier_kernels()           every kernel calls it before it uses global memory

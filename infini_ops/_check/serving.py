@@ -66,6 +66,10 @@ class RoPEAndCache(Workload):
         return f"rope_and_cache_ {self.tokens}x({self.q_heads}+{self.kv_heads})x{self.dim}{options}"
 
     @property
+    def rotary_dim(self) -> int:
+        return self.dim - self.dim % 2
+
+    @property
     def elements_moved(self) -> int:
         return self.tokens * (2 * self.q_heads + 5 * self.kv_heads) * self.dim
 
@@ -77,7 +81,7 @@ class RoPEAndCache(Workload):
         qkv = random_tensor(
             self.tokens, self.q_heads + 2 * self.kv_heads, self.dim, dtype=dtype, device=device
         )
-        sin, cos = infini_ops.rope_tables(self.tokens, self.dim, dtype=dtype, device=device)
+        sin, cos = infini_ops.rope_tables(self.tokens, self.rotary_dim, dtype=dtype, device=device)
         pages = -(-self.tokens // self.PAGE)
         shape, cache_dtype = (pages, self.PAGE, self.kv_heads, self.dim), FLOAT8 if self.is_float8 else dtype
         k_cache, v_cache = (torch.zeros(shape, dtype=cache_dtype, device=device) for _ in range(2))
@@ -107,7 +111,18 @@ class RoPEAndCache(Workload):
         options: dict[str, Any] = {"q_weight": weight, "k_weight": weight} if self.is_normed else {}
         options |= {"k_scale": scale, "v_scale": scale} if self.is_float8 else {}
         infini_ops.rope_and_cache_(
-            q, k, v, positions, sin, cos, k_cache, v_cache, slots, self.algo, **options
+            q,
+            k,
+            v,
+            positions,
+            sin,
+            cos,
+            k_cache,
+            v_cache,
+            slots,
+            self.algo,
+            rotary_dim=self.rotary_dim,
+            **options,
         )
         return q, k, k_cache, v_cache
 
@@ -117,14 +132,19 @@ class RoPEAndCache(Workload):
         q, k, v = self.split(qkv)
         for heads in (q, k) if self.is_normed else ():
             infini_ops.rms_norm(heads, weight, out=heads)
-        infini_ops.rope_qk(q, k, positions, sin, cos, self.algo, out=(q, k))
+        infini_ops.rope_qk(q, k, positions, sin, cos, self.algo, rotary_dim=self.rotary_dim, out=(q, k))
         return q, k, *self.store(k, v, inputs)
 
     def eager(self, *inputs: Tensor) -> Tensors:
         qkv, positions, sin, cos, *_, weight, _ = inputs
         *heads, v = self.split(qkv)
         angles = [table[positions].repeat(1, 2) for table in (sin, cos)]
-        q, k = (eager_rope(eager_rms_norm(x, weight) if self.is_normed else x, *angles) for x in heads)
+
+        def turned(x: Tensor) -> Tensor:
+            y = eager_rope(x[..., : self.rotary_dim], *angles)
+            return torch.cat((y, x[..., -1:]), dim=-1) if self.dim % 2 else y
+
+        q, k = (turned(eager_rms_norm(x, weight) if self.is_normed else x) for x in heads)
         return q, k, *self.store(k, v, inputs)
 
     def store(self, k: Tensor, v: Tensor, inputs: Tensors) -> Tensors:
@@ -136,10 +156,8 @@ class RoPEAndCache(Workload):
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         qkv, positions, sin, cos, k_cache, _, slots, weight, scale = inputs
         *heads, v = self.split(qkv)
-        q, k = (
-            exact.norm_and_rope(x, weight if self.is_normed else None, positions, sin, cos, self.algo)
-            for x in heads
-        )
+        angles = positions, sin, cos, self.algo, self.rotary_dim
+        q, k = (exact.norm_and_rope(x, weight if self.is_normed else None, *angles) for x in heads)
 
         def cached(x: Tensor) -> Tensor:
             cache = torch.zeros_like(k_cache, dtype=torch.float64)

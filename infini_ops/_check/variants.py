@@ -100,6 +100,8 @@ def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Com
     weight = random(x.shape[-1]).float() if "float32 weight" in kind else random(x.shape[-1])
     if "strided weight" in kind:
         weight = weight.repeat(2)[::2]
+    if "sliced" in kind:
+        x = random(batch, 2, x.shape[-1] + 1)[..., 1:]
     if "float32 residual" in kind:
         residual, grad_sum = residual.float(), grad_sum.float()
     learning = [tensor.detach().requires_grad_() for tensor in (x, residual, weight)]
@@ -162,11 +164,14 @@ def variants() -> Iterator[Variant]:
     kinds = ["plain", "float32 weight", "residual", "float32 residual"]
     cases = [(kind, packs, step, 2) for kind in kinds for packs, step in shapes]
     cases += [("residual, float32 weight", 70.3, 1, 2), ("float32 weight", 200.3, 1, 2)]
-    # Rows with edges have kernels of their own. A strided weight keeps short ones from the flat kernel.
-    for kind in ["plain", "residual", "float32 residual"]:
+    # Rows with edges have kernels of their own, and so have slices. A strided weight keeps short rows from
+    # the flat kernel.
+    for dense, how in itertools.product(["plain", "residual", "float32 residual"], ["", ", sliced"]):
+        kind = dense + how
         cases += [(f"{kind}, strided weight", packs, 1, 2) for packs in [3.3, 12.3]]
         cases += [(kind, packs + 0.3, 1, 2) for packs in [300, 600, 1200, 3200, 33_000]]
         cases += [(kind, 700.3, 1, 150), (kind, 2100.3, 1, 70)]  # enough rows for more packs a thread
+    cases += [("plain, sliced", 200, 1, 2)]
     # Enough rows that the teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
     cases += [
@@ -188,8 +193,8 @@ def variants() -> Iterator[Variant]:
         details = f"{2 * batch} rows of {packs} packs, stride {step}"
         yield Variant("silu_and_mul_fp8", details, functools.partial(_quantised, packs, step, batch))
 
-    # Chunks of full packs; staged packs of 8, 4 and 2 elements; single ones.
-    dims = [96, 120, 100, 150, 390]
+    # Chunks of full packs; staged packs of 8, 4 and 2 elements; the flat kernel; single elements.
+    dims = [96, 120, 100, 150, 75, 514]
     for dim, kv_heads, algo, is_float8 in itertools.product(dims, [1, 2], infini_ops.RoPEAlgo, [False, True]):
         details = f"{kv_heads} KV heads of {dim} channels, {algo.name}" + ", float8" * is_float8
         yield Variant(

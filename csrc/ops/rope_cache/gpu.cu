@@ -1,6 +1,7 @@
 // Chooses between the kernels of rope_and_cache_.
 #include "gpu/launch.h"
 #include "ops/rope_cache/gpu_chunked.h"
+#include "ops/rope_cache/gpu_flat.h"
 #include "ops/rope_cache/gpu_staged.h"
 
 namespace infini {
@@ -62,10 +63,21 @@ template <class T, int kWidth>
 void run_staged(const Params& params, int lanes, GpuTarget target) {
   const auto plan = StagedPlan::of<T, kWidth>(params, lanes, gpu::device_limits(target.device));
   constexpr size_t kBytesOfLane = Stage<Acc<T>, kWidth, kStagedHeads<T, kWidth>>::kBytesOfLane;
-  static_assert(StagedPlan::kMostThreads * kBytesOfLane < 40'000, "docs/vendors.md promises less");
+  static_assert(StagedPlan::kMostThreads * kBytesOfLane <= gpu::kMostSharedBytes);
   const size_t shared_bytes = lanes * plan.teams * kBytesOfLane;
   gpu::launch(staged_rope_cache_kernel<T, kWidth>, plan.blocks, dim3(lanes, plan.teams), target,
               StagedArgs<T>{params, norm_of<T>(params), plan}, /*cluster=*/1, shared_bytes);
+}
+
+// Returns false, and does nothing, if the call does not suit it.
+template <class T>
+bool run_flat(const Params& params, GpuTarget target) {
+  const auto plan = FlatPlan::of<T>(params, gpu::device_limits(target.device));
+  if (!plan) return false;
+  gpu::launch(flat_rope_cache_kernel<T>, plan->blocks, dim3(plan->lanes, plan->teams), target,
+              FlatCacheArgs<T>{params, norm_of<T>(params), *plan}, /*cluster=*/1,
+              plan->teams * plan->team_bytes);
+  return true;
 }
 
 template <class T>
@@ -81,8 +93,15 @@ void rope_and_cache(const Params& params, GpuTarget target) {
       params.pairing == Pairing::kHalves && params.angles.pairs * sizeof(T) % gpu::kSectorBytes != 0;
   if (suits_full_chunks<T>(params, width) && !splits_sectors && lanes > 6 && lanes <= 2 * gpu::kShuffleLanes)
     return run_chunked<T, kFull>(params, channels, target);
-  if (width.value() == 1 || !StagedPlan::suits(params, lanes))
-    return run_chunked<T, 1>(params, channels, target);
+
+  const bool suits_stage = width.value() > 1 && StagedPlan::suits(params, lanes);
+  if constexpr (sizeof(T) < 8) {  // float64's elements are wide enough
+    // The narrowest packs take too many instructions for a large call, but start sooner.
+    const bool is_slow =
+        width.value() * sizeof(T) <= 4 && params.tokens * params.elements_in_token() > 1 << 20;
+    if ((!suits_stage || is_slow) && run_flat<T>(params, target)) return;
+  }
+  if (!suits_stage) return run_chunked<T, 1>(params, channels, target);
   gpu::visit_power_of_two<kFull / 2>(width.value() / 2, [&](auto pairs) {
     run_staged<T, 2 * decltype(pairs)::value>(params, lanes, target);
   });

@@ -21,6 +21,12 @@ struct DivisionBy {
     return fabs(estimate) < 2 * kLargestFloat8 ? fma(-fma(estimate, divisor, -x), inverse, estimate)
                                                : estimate;
   }
+
+  template <int kWidth, class Value>
+  __device__ __forceinline__ gpu::Pack<gpu::Float8, kWidth> to_float8s(Value value) const {
+    return gpu::Pack<gpu::Float8, kWidth>::rounded(
+        gpu::each_of<kWidth>([&](int i) { return (*this)(value(i)); }));
+  }
 };
 
 template <class T, int kWidth, int kHeads, int kPacks>
@@ -38,10 +44,8 @@ __device__ __forceinline__ void store_in_cache(const HeadPacks<T, kWidth, kHeads
   gpu::unrolled_while<kHeads>([&](int h) {
     if (h >= own.heads) return false;
 #pragma unroll
-    for (int half = 0; half < kPacks; ++half) {
-      const auto scaled = gpu::each_of<kWidth>([&](int i) { return divide(own.packs[h][half][i]); });
-      packs[h][half] = packs[h][half].rounded(scaled);
-    }
+    for (int half = 0; half < kPacks; ++half)
+      packs[h][half] = divide.template to_float8s<kWidth>([&](int i) { return own.packs[h][half][i]; });
     return true;
   });
   // The parts of a sector are cheaper to store one right after the other.

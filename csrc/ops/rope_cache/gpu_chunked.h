@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const C
   const int64_t wanted = is_v ? token + args.deal.early_tokens : token;
   if (wanted < params.tokens && (is_v || token < args.deal.early_tokens))
     Sides{params, wanted}.prefetch(first.pair);
-  if (place.token == 0 && place.first_head == 0) prefetch_scale_and_weights<T>(part, first);
+  if (place.token == 0 && place.first_head == 0) prefetch_scale_and_weights<T>(part, first.channel);
 
   gpu::await_earlier_kernels();
   Sides sides{params, token};

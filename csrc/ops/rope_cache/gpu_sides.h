@@ -52,12 +52,12 @@ struct TokenSides {
 __device__ __forceinline__ float scale_of(const PagedCache& cache) { return cache.scale ? *cache.scale : 1; }
 
 // For one team only, since many requests for one line are slow.
-template <class T, class Packs>
-__device__ __forceinline__ void prefetch_scale_and_weights(const Projection& part, const Packs& own) {
+template <class T, class Channels>
+__device__ __forceinline__ void prefetch_scale_and_weights(const Projection& part, const Channels& own) {
   if (part.cache.scale) gpu::prefetch(part.cache.scale);
   part.weight.values.visit_floats<T>([&](const auto* all) {
 #pragma unroll
-    for (auto channel : own.channel) {
+    for (auto channel : own) {
       if (channel < part.channels) gpu::prefetch(all + channel * part.weight.stride);
     }
   });

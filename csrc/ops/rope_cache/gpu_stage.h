@@ -1,7 +1,7 @@
 // The shared memory in which the lanes of a team exchange the channels of their heads.
 #pragma once
 
-#include "gpu/pack.h"
+#include "gpu/shared_memory.h"
 
 namespace infini {
 
@@ -30,10 +30,8 @@ class Stage {
     }
   };
 
-  __device__ __forceinline__ explicit Stage(unsigned team) {
-    extern __shared__ gpu::Pack<uint32_t, 4> of_block[];
-    of_team_ = reinterpret_cast<Piece*>(of_block) + team * blockDim.x * kInLane;
-  }
+  __device__ __forceinline__ explicit Stage(unsigned team)
+      : of_team_(gpu::shared_memory<Piece>() + team * blockDim.x * kInLane) {}
 
   __device__ __forceinline__ Place of_lane(unsigned lane, unsigned i) const {
     return {of_team_ + lane * kInLane + i * kInPlace};

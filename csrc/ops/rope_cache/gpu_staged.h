@@ -98,8 +98,8 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
   if (exists && blockIdx.x * blockDim.x * blockDim.y < gpu::kEarlyThreads) {
     prefetch_heads(token);
     if (team == 0 && batch == 0) {
-      prefetch_scale_and_weights<T>(part, own);
-      if (kIsK) prefetch_scale_and_weights<T>(v, of_v);
+      prefetch_scale_and_weights<T>(part, own.channel);
+      if (kIsK) prefetch_scale_and_weights<T>(v, of_v.channel);
     }
     Sides{params, token}.prefetch(channel);
   }

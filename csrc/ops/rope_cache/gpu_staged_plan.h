@@ -6,37 +6,13 @@
 #include "gpu/device.h"
 #include "gpu/indexer.h"
 #include "gpu/pack.h"
-#include "ops/rope_cache/params.h"
+#include "ops/rope_cache/gpu_narrowed.h"
 
 namespace infini {
 
 // A thread's heads share its fixed instructions. Narrow packs leave registers for more.
 template <class T, int kWidth>
 inline constexpr int kStagedHeads = 4 * gpu::kFullWidth<T> / kWidth;
-
-template <class Params, class Visit>
-INFINI_INLINE void for_each_size_and_stride(Params& params, Visit visit) {
-  const auto visit_all = [&](auto&... numbers) { (visit(numbers), ...); };
-  const auto visit_part = [&](auto& part) {
-    visit_all(part.count, part.channels, part.token_stride, part.heads.head_stride, part.weight.stride,
-              part.cache.page_stride, part.cache.slot_stride, part.cache.token_stride,
-              part.cache.heads.head_stride);
-  };
-  visit_part(params.parts[params.kQ]), visit_part(params.parts[params.kK]),
-      visit_part(params.parts[params.kV]);
-  visit_all(params.tokens, params.position_stride, params.sin_stride, params.cos_stride, params.slots_stride,
-            params.page_size, params.capacity, params.angles.pairs, params.angles.table_length,
-            params.angles.sin.position_stride, params.angles.cos.position_stride);
-}
-
-// The same parameters, in a form that tells the compiler what the host has made sure of. That saves most of
-// the instructions for addresses.
-__device__ __forceinline__ RopeCacheParams narrowed(RopeCacheParams params) {
-  for_each_size_and_stride(params, [](int64_t& number) { number = static_cast<uint32_t>(number); });
-  params.angles.sin.column_stride = params.angles.cos.column_stride = 1;
-  params.angles.sin_sign = 1;
-  return params;
-}
 
 // A batch has a token for each team of a block, so it has a block for each group of a token: q's come first.
 // A group's heads lie apart, so that neighbouring teams take neighbouring heads.
@@ -60,11 +36,10 @@ struct StagedPlan {
   int teams;
 
   static bool suits(const RopeCacheParams& params, int64_t lanes) {
-    bool fits = lanes <= kMostThreads;
-    for_each_size_and_stride(params, [&](int64_t number) { fits &= number <= UINT32_MAX; });
+    if (lanes > kMostThreads || !can_be_narrowed(params)) return false;
     // More than the grid's threads, which ROCm limits.
     const double heads = params.parts[params.kQ].count + params.parts[params.kK].count;
-    return fits && (heads / 2 + 2) * (params.tokens * lanes + kMostThreads) <= INT32_MAX;
+    return (heads / 2 + 2) * (params.tokens * lanes + kMostThreads) <= INT32_MAX;
   }
 
   template <class T, int kWidth>
@@ -73,9 +48,7 @@ struct StagedPlan {
     StagedPlan plan{{Groups::of(params.parts[params.kQ].count, kHeads),
                      Groups::of(params.parts[params.kK].count, kHeads / 2)}};
     plan.blocks_in_batch = gpu::Divisor::of(plan.groups[0].count.value + plan.groups[1].count.value);
-    int64_t of_token = 0;
-    for (const Projection& part : params.parts) of_token += part.count * part.channels * sizeof(T);
-    plan.tokens_ahead = limits.bytes_ahead / std::max<int64_t>(of_token, 1);
+    plan.tokens_ahead = limits.bytes_ahead / (params.elements_in_token() * sizeof(T));
     plan.teams = teams_for(lanes);
     plan.blocks = ceil_div<int64_t>(params.tokens, plan.teams) * plan.blocks_in_batch.value;
     return plan;

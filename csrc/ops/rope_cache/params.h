@@ -52,6 +52,13 @@ struct RopeCacheParams {
   int64_t capacity;  // in slots
 
   INFINI_INLINE PagedSlot paged(int64_t slot) const { return {slot / page_size, slot % page_size}; }
+
+  // Never 0.
+  int64_t elements_in_token() const {
+    int64_t elements = 0;
+    for (const Projection& part : parts) elements += part.count * part.channels;
+    return elements;
+  }
 };
 
 // Every slot and position of a token that is not padding must be valid.

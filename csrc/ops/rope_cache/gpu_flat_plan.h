@@ -1,0 +1,79 @@
+// Which heads a team of the flat kernel takes: a slice of one token's, in each of q, k and v.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "gpu/device.h"
+#include "gpu/indexer.h"
+#include "gpu/shared_memory.h"
+#include "gpu/stretch.h"
+#include "ops/rope_cache/gpu_narrowed.h"
+
+namespace infini {
+
+struct FlatPlan {
+  static constexpr int kMostThreads = 256, kParts = RopeCacheParams::kParts;
+
+  gpu::Divisor slices;  // of a token
+  int heads[kParts];    // of a slice; the last ones may have fewer
+  int copy_at[kParts];  // in bytes of a team's shared memory, which starts with the norm's factors
+  int team_bytes;
+  int log_summers;        // of the lanes that add up one head's squares
+  uint32_t tokens_ahead;  // how far teams prefetch
+  uint32_t blocks;
+  int lanes, teams;
+
+  // None if the call does not suit the kernel.
+  template <class T>
+  static std::optional<FlatPlan> of(const RopeCacheParams& params, const gpu::DeviceLimits& limits) {
+    // More heads share a thread's fixed instructions, but a brief call then has too few waves to overlap.
+    constexpr int kHeadsInSlice = 3 * gpu::kFullWidth<T>;
+    const auto& [q, k, v] = params.parts;
+    const int64_t slices = ceil_div<int64_t>(q.count + k.count + v.count, kHeadsInSlice);
+    const bool is_bounded = q.channels > 0 && std::max(q.channels, v.channels) <= 2 * kMostThreads &&
+                            double(params.tokens) * slices * kMostThreads <= INT32_MAX;  // as ROCm's grid is
+    if (!is_bounded || !can_be_narrowed(params) || !has_adjacent_heads(params)) return std::nullopt;
+
+    FlatPlan plan{gpu::Divisor::of(slices)};
+    for (int p = 0; p < kParts; ++p) plan.heads[p] = ceil_div(params.parts[p].count, slices);
+    const int summed = plan.heads[params.kQ] + plan.heads[params.kK];
+    plan.reserve(summed * sizeof(Acc<T>));
+    for (int p = 0; p < kParts; ++p)
+      plan.copy_at[p] =
+          plan.reserve((plan.heads[p] * params.parts[p].channels + gpu::kFullWidth<T> - 1) * sizeof(T));
+
+    const int pairs = (q.channels + (q.is_normed() || k.is_normed())) / 2;  // an odd channel is only normed
+    plan.shape_block(std::max({pairs, summed, gpu::Stretch<T>::kLongestEdge}));
+    if (plan.teams * plan.team_bytes > gpu::kMostSharedBytes) return std::nullopt;
+    const int most_summers = std::min<int>({plan.lanes / summed, int(q.channels) / gpu::kFullWidth<T>, 8});
+    while (2 << plan.log_summers <= most_summers) ++plan.log_summers;
+    plan.tokens_ahead = limits.bytes_ahead / (params.elements_in_token() * sizeof(T));
+    plan.blocks = ceil_div<int64_t>(params.tokens * slices, plan.teams);
+    return plan;
+  }
+
+ private:
+  static bool has_adjacent_heads(const RopeCacheParams& params) {
+    return std::all_of(params.parts, params.parts + kParts, [](const Projection& part) {
+      const auto are_adjacent = [&](const HeadView& heads) {
+        return heads.channel_stride == 1 && (part.count <= 1 || heads.head_stride == part.channels);
+      };
+      return are_adjacent(part.heads) && (!part.cache.heads.data || are_adjacent(part.cache.heads));
+    });
+  }
+
+  int reserve(int bytes) {
+    const int start = team_bytes;
+    team_bytes += ceil_div(bytes, gpu::kWidestAccess) * gpu::kWidestAccess;
+    return start;
+  }
+
+  // Spare lanes make whole waves, for the shuffles.
+  void shape_block(int busy_lanes) {
+    teams = busy_lanes <= 48 ? 4 : busy_lanes <= 96 ? 2 : 1;
+    lanes = ceil_div(teams * busy_lanes, gpu::kWaveLanes) * gpu::kWaveLanes / teams;
+  }
+};
+
+}  // namespace infini
