@@ -22,6 +22,8 @@ struct Stretch {
     return {origin, begin, begin + count};
   }
 
+  __device__ __forceinline__ int count() const { return end - begin; }
+
   // Calls visit(index) for each of the thread's packs.
   template <class Visit>
   __device__ __forceinline__ void for_packs(Visit visit) const {

@@ -1,6 +1,7 @@
 // What the flat kernel computes on adjacent heads in shared memory.
 #pragma once
 
+#include "ops/norm/arithmetic.h"
 #include "ops/rope/gpu_chunk.h"
 
 namespace infini {
@@ -20,18 +21,25 @@ __device__ __forceinline__ Acc<T> squares_in(const T* packs, int begin, int chan
   };
   int channel = summer * kWidth - (begin & (kWidth - 1));
   add(channel, /*is_whole=*/false);
-#pragma unroll 1
+#pragma unroll 2
   for (channel += summers * kWidth; channel <= channels - kWidth; channel += summers * kWidth)
     add(channel, /*is_whole=*/true);
   if (channel < channels) add(channel, /*is_whole=*/false);
   return squares;
 }
 
+template <class T>
+struct AdjacentHeads {
+  T* first;
+  int elements;
+  int channels;  // of one
+};
+
 // The two channels that a lane has in each head. Past those that turn they are neighbours, and the last of an
 // odd number stands for both.
 struct ChannelPair {
   bool turns;
-  int low, high;  // only `low` may lie past the head
+  int low, high;  // a spare lane's `low` lies past the head
 
   __device__ __forceinline__ ChannelPair(int lane, int pairs, int channels, Pairing pairing)
       : turns(lane < pairs) {
@@ -40,24 +48,60 @@ struct ChannelPair {
     high = min(low + (are_apart ? pairs : 1), channels - 1);
   }
 
-  // Calls change(head, low value&, high value&) for each head in `count` elements.
+  // Zeros for one that is absent.
+  template <class T>
+  __device__ __forceinline__ Array<Acc<T>, 2> weights(const NormWeight& weight) const {
+    Array<Acc<T>, 2> own{};
+    weight.values.visit_floats<T>([&](const auto* all) {
+      const auto at = [&](uint32_t channel) { return gpu::load_one(all + channel * weight.stride); };
+      own = {at(min(low, high)), at(high)};
+    });
+    return own;
+  }
+
+  template <class T, class A>
+  __device__ __forceinline__ void turn(AdjacentHeads<T> heads, const ChunkAngles<A, 1>& angles) const {
+    if (turns) update(heads, [&](int, A& a, A& b) { rotate(a, b, angles.sin[0], angles.cos[0]); });
+  }
+
+  // The gains are turned once, which saves each head two multiplications.
+  template <class T, class A>
+  __device__ __forceinline__ void norm_and_turn(AdjacentHeads<T> heads, const A* inverses, Array<A, 2> gains,
+                                                const ChunkAngles<A, 1>& angles) const {
+    if (low > high) return;
+    A a_to_a = gains[0], a_to_b = 0, b_to_a = 0, b_to_b = gains[1];
+    if (turns) {
+      rotate(a_to_a, a_to_b, angles.sin[0], angles.cos[0]);
+      rotate(b_to_a, b_to_b, angles.sin[0], angles.cos[0]);
+    }
+    update(heads, [&](int head, A& a, A& b) {
+      const A scaled_a = a * inverses[head], scaled_b = b * inverses[head];
+      a = scaled_a * a_to_a, b = scaled_b * b_to_b;
+      if (turns) a = fma(scaled_b, b_to_a, a), b = fma(scaled_a, a_to_b, b);
+    });
+  }
+
+ private:
+  // Calls change(head, its low value, its high value) for each, and stores what that leaves.
   template <class T, class Change>
-  __device__ __forceinline__ void update(T* first, int count, int channels, Change change) const {
-    T *lows = first + low, *highs = first + high;
-    int head = 0;
-    const auto in_steps_of = [&](auto heads) {
-      constexpr int kHeads = decltype(heads)::value;
+  __device__ __forceinline__ void update(AdjacentHeads<T> heads, Change change) const {
+    T *lows = heads.first + low, *highs = heads.first + high;
+    int head = 0, left = heads.elements;
+    const int channels = heads.channels;
+    const auto in_steps_of = [&](auto count) {
+      constexpr int kHeads = decltype(count)::value;
 #pragma unroll 1
-      for (; count >= kHeads * channels; count -= kHeads * channels, head += kHeads) {
+      for (; left >= kHeads * channels; left -= kHeads * channels, head += kHeads) {
         const auto results = gpu::each_of<kHeads>([&](int h) {
           Array<Acc<T>, 2> values{gpu::load_one(lows + h * channels), gpu::load_one(highs + h * channels)};
           change(head + h, values[0], values[1]);
           return values;
         });
 #pragma unroll
-        for (int h = 0; h < kHeads; ++h)
-          gpu::store_one(results[h][0], lows + h * channels),
-              gpu::store_one(results[h][1], highs + h * channels);
+        for (int h = 0; h < kHeads; ++h) {
+          gpu::store_one(results[h][0], lows + h * channels);
+          gpu::store_one(results[h][1], highs + h * channels);
+        }
         lows += kHeads * channels, highs += kHeads * channels;
       }
     };

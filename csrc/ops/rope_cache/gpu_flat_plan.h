@@ -13,7 +13,7 @@
 namespace infini {
 
 struct FlatPlan {
-  static constexpr int kMostThreads = 256, kParts = RopeCacheParams::kParts;
+  static constexpr int kMostThreads = 256, kMostTeams = 4, kParts = RopeCacheParams::kParts;
 
   gpu::Divisor slices;  // of a token
   int heads[kParts];    // of a slice; the last ones may have fewer
@@ -27,26 +27,26 @@ struct FlatPlan {
   // None if the call does not suit the kernel.
   template <class T>
   static std::optional<FlatPlan> of(const RopeCacheParams& params, const gpu::DeviceLimits& limits) {
-    // More heads share a thread's fixed instructions, but a brief call then has too few waves to overlap.
-    constexpr int kHeadsInSlice = 3 * gpu::kFullWidth<T>;
+    // More would share a thread's fixed instructions, but a brief call would then wait for its last blocks.
+    constexpr int kHeadsInSlice = 56 / sizeof(T);
     const auto& [q, k, v] = params.parts;
     const int64_t slices = ceil_div<int64_t>(q.count + k.count + v.count, kHeadsInSlice);
-    const bool is_bounded = q.channels > 0 && std::max(q.channels, v.channels) <= 2 * kMostThreads &&
-                            double(params.tokens) * slices * kMostThreads <= INT32_MAX;  // as ROCm's grid is
-    if (!is_bounded || !can_be_narrowed(params) || !has_adjacent_heads(params)) return std::nullopt;
+    if (!suits(params, slices)) return std::nullopt;
 
     FlatPlan plan{gpu::Divisor::of(slices)};
     for (int p = 0; p < kParts; ++p) plan.heads[p] = ceil_div(params.parts[p].count, slices);
     const int summed = plan.heads[params.kQ] + plan.heads[params.kK];
     plan.reserve(summed * sizeof(Acc<T>));
-    for (int p = 0; p < kParts; ++p)
-      plan.copy_at[p] =
-          plan.reserve((plan.heads[p] * params.parts[p].channels + gpu::kFullWidth<T> - 1) * sizeof(T));
+    for (int p = 0; p < kParts; ++p) {
+      const int furthest_end = gpu::kFullWidth<T> - 1 + plan.heads[p] * params.parts[p].channels;
+      plan.copy_at[p] = plan.reserve(furthest_end * sizeof(T));
+    }
 
     const int pairs = (q.channels + (q.is_normed() || k.is_normed())) / 2;  // an odd channel is only normed
     plan.shape_block(std::max({pairs, summed, gpu::Stretch<T>::kLongestEdge}));
     if (plan.teams * plan.team_bytes > gpu::kMostSharedBytes) return std::nullopt;
-    const int most_summers = std::min<int>({plan.lanes / summed, int(q.channels) / gpu::kFullWidth<T>, 8});
+    const int packs_in_head = q.channels / gpu::kFullWidth<T>;
+    const int most_summers = std::min({plan.lanes / summed, packs_in_head, gpu::kShuffleLanes / kMostTeams});
     while (2 << plan.log_summers <= most_summers) ++plan.log_summers;
     plan.tokens_ahead = limits.bytes_ahead / (params.elements_in_token() * sizeof(T));
     plan.blocks = ceil_div<int64_t>(params.tokens * slices, plan.teams);
@@ -54,6 +54,14 @@ struct FlatPlan {
   }
 
  private:
+  static bool suits(const RopeCacheParams& params, int64_t slices) {
+    const auto& [q, k, v] = params.parts;
+    const double threads =
+        static_cast<double>(params.tokens) * slices * kMostThreads;  // ROCm limits a grid's
+    return q.channels > 0 && std::max(q.channels, v.channels) <= 2 * kMostThreads && threads <= INT32_MAX &&
+           params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) && has_adjacent_heads(params);
+  }
+
   static bool has_adjacent_heads(const RopeCacheParams& params) {
     return std::all_of(params.parts, params.parts + kParts, [](const Projection& part) {
       const auto are_adjacent = [&](const HeadView& heads) {
@@ -71,7 +79,7 @@ struct FlatPlan {
 
   // Spare lanes make whole waves, for the shuffles.
   void shape_block(int busy_lanes) {
-    teams = busy_lanes <= 48 ? 4 : busy_lanes <= 96 ? 2 : 1;
+    teams = busy_lanes <= 48 ? kMostTeams : busy_lanes <= 96 ? 2 : 1;
     lanes = ceil_div(teams * busy_lanes, gpu::kWaveLanes) * gpu::kWaveLanes / teams;
   }
 };

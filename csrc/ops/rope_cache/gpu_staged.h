@@ -95,7 +95,7 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
     own.prefetch(heads_in(part, token)), of_v.prefetch(heads_in(v, token));
   };
 
-  if (exists && blockIdx.x * blockDim.x * blockDim.y < gpu::kEarlyThreads) {
+  if (exists && token < args.plan.tokens_ahead) {  // no other team reads ahead to these
     prefetch_heads(token);
     if (team == 0 && batch == 0) {
       prefetch_scale_and_weights<T>(part, own.channel);
@@ -110,6 +110,8 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
   const float k_scale = kIsK ? scale_of(part.cache) : 1, v_scale = kIsK ? scale_of(v.cache) : 1;
   gpu::Pack<A, kWidth> weights{};
   if (part.is_normed() && changes) weights = load_weights<T, kWidth>(part.weight, channel);
+  const uint32_t ahead = token + args.plan.tokens_ahead;
+  if (kIsK && group == 0 && ahead < params.tokens) Sides{params, ahead}.prefetch(channel);
   if (sides.is_padding()) own.heads = of_v.heads = 0;
   own.load(heads_in(part, token)), of_v.load(heads_in(v, token));
 
@@ -125,11 +127,7 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
     });
   }
 
-  // Any sooner, these would hold up the team's own loads.
-  if (const uint32_t ahead = token + args.plan.tokens_ahead; ahead < params.tokens) {
-    prefetch_heads(ahead);
-    if (kIsK && group == 0) Sides{params, ahead}.prefetch(channel);
-  }
+  if (ahead < params.tokens) prefetch_heads(ahead);  // any sooner, it would hold up the team's own loads
 
   const auto cache = [&, step = groups.value](const Packs& packs, const PagedCache& to, float scale) {
     if (caches && packs.heads > 0) store_in_cache(packs, to, scale, to.offset_of(token, slot), group, step);

@@ -1,0 +1,109 @@
+// A team's heads in the flat kernel, and their way into its shared memory and out again.
+#pragma once
+
+#include "ops/rope_cache/gpu_cache.h"
+#include "ops/rope_cache/gpu_flat_plan.h"
+
+namespace infini {
+
+// The cache is aligned in its own way, so its packs are gathered from the elements of `first`.
+template <class T>
+__device__ __forceinline__ void copy_to_cache(const T* first, int count, const PagedCache& cache,
+                                              int64_t offset, float scale) {
+  constexpr int kWidth = gpu::kFullWidth<T>;
+  const auto copy = [&](auto* all, auto pack_from) {
+    const auto to = gpu::Stretch<std::decay_t<decltype(*all)>, kWidth>::of(all + offset, count);
+    const T* const from = first - to.begin;
+    to.for_packs(
+        [&](int i) { pack_from(from + i, std::integral_constant<int, kWidth>{}).store(to.origin + i); });
+    to.for_edge([&](int i) { pack_from(from + i, std::integral_constant<int, 1>{}).store(to.origin + i); });
+  };
+  if (!cache.is_float8) {
+    return copy(static_cast<T*>(cache.heads.data), [](const T* from, auto width) {
+      return gpu::Pack<T, decltype(width)::value>::load_unaligned(from, true);
+    });
+  }
+  const DivisionBy<Acc<T>> divide(scale);
+  copy(static_cast<gpu::Float8*>(cache.heads.data), [&](const T* from, auto width) {
+    return divide.template to_float8s<decltype(width)::value>([&](int i) { return gpu::load_one(from + i); });
+  });
+}
+
+// `p` is always the index of a part.
+template <class T>
+class FlatTeam {
+  static constexpr int kParts = RopeCacheParams::kParts;
+  using Packed = gpu::Pack<T, gpu::kFullWidth<T>>;
+  using One = gpu::Pack<T, 1>;
+
+  const RopeCacheParams& params_;
+  const FlatPlan& plan_;
+  uint32_t shared_at_ = threadIdx.y * plan_.team_bytes;
+
+ public:
+  const uint32_t index = blockIdx.x * blockDim.y + threadIdx.y;
+  const uint32_t token = plan_.slices.divide(index), slice = index - token * plan_.slices.value;
+  Array<gpu::Stretch<T>, kParts> own;
+
+  __device__ __forceinline__ FlatTeam(const RopeCacheParams& params, const FlatPlan& plan)
+      : params_(params), plan_(plan) {
+    own = gpu::each_of<kParts>([&](int p) {
+      const Projection& part = params.parts[p];
+      const int heads = max(0, min(plan.heads[p], static_cast<int>(part.count - slice * plan.heads[p])));
+      T* const first = static_cast<T*>(part.heads.data) + token * part.token_stride + skipped(p);
+      return gpu::Stretch<T>::of(first, heads * part.channels);
+    });
+    gpu::forget_origin(shared_at_);  // or each use would work it out anew
+  }
+
+  // It has the indices of own[p].
+  __device__ __forceinline__ T* copy_of(int p) const {
+    return reinterpret_cast<T*>(gpu::shared_memory<char>() + shared_at_ + plan_.copy_at[p]);
+  }
+  // Of q's heads, then of k's.
+  __device__ __forceinline__ Acc<T>* inverses() const {
+    return reinterpret_cast<Acc<T>*>(gpu::shared_memory<char>() + shared_at_);
+  }
+
+  __device__ __forceinline__ void prefetch(uint32_t tokens_later) const {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) own[p].prefetch(tokens_later * params_.parts[p].token_stride);
+  }
+
+  // Calls meanwhile() while the loads are under way.
+  template <class Meanwhile>
+  __device__ __forceinline__ void copy_in(Meanwhile meanwhile) const {
+    One edges[kParts];
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) {
+      own[p].for_packs([&](int i) {
+        gpu::start_copy(reinterpret_cast<const Packed*>(own[p].origin + i),
+                        reinterpret_cast<Packed*>(copy_of(p) + i));
+      });
+      own[p].for_edge([&](int i) { edges[p] = One::load(own[p].origin + i); });
+    }
+    meanwhile();
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) own[p].for_edge([&](int i) { edges[p].store(copy_of(p) + i); });
+    gpu::await_copies();
+  }
+
+  __device__ __forceinline__ void copy_back(int p) const {
+    own[p].for_packs([&](int i) { Packed::load(copy_of(p) + i).store(own[p].origin + i); });
+    own[p].for_edge([&](int i) { One::load(copy_of(p) + i).store(own[p].origin + i); });
+  }
+
+  __device__ __forceinline__ void cache(int p, PagedSlot slot, float scale) const {
+    const PagedCache& to = params_.parts[p].cache;
+    copy_to_cache(copy_of(p) + own[p].begin, own[p].count(), to, to.offset_of(token, slot) + skipped(p),
+                  scale);
+  }
+
+ private:
+  // The elements of earlier slices.
+  __device__ __forceinline__ uint32_t skipped(int p) const {
+    return slice * plan_.heads[p] * static_cast<uint32_t>(params_.parts[p].channels);
+  }
+};
+
+}  // namespace infini
