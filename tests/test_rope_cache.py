@@ -113,9 +113,22 @@ def test_odd_heads_at_any_distance_from_a_pack(heads, dim, dtype):
 
 
 @each_kernel
-def test_a_head_that_is_not_finite_leaves_its_neighbours_alone(dim, dtype, device):
+def test_a_head_with_nan_leaves_its_neighbours_alone(dim, dtype, device):
     call = CacheCall(dtype, device, dim=dim, normed="qk")
     call.q[:, 1], call.k[::2, 1, 0], call.k[1::2, 1, -1] = math.nan, math.nan, math.nan
+    call.check()
+
+
+@pytest.mark.gpu
+def test_a_wide_v_that_would_not_fit_shared_memory_beside_a_narrow_q(dtype):
+    CacheCall(dtype, "cuda", heads=(2, 13), dim=65, v_dim=511, normed="qk").check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [75, 150])
+def test_many_tokens_with_narrow_packs_and_a_head_major_cache(dim, dtype):
+    call = CacheCall(dtype, "cuda", tokens=4003, heads=(33, 7), dim=dim, normed="qk", pages=1001)
+    call.k_cache = call.k_cache.transpose(1, 2).contiguous().transpose(1, 2)
     call.check()
 
 
@@ -251,7 +264,7 @@ def test_a_bad_index_raises_before_anything_is_written(name, index, device, monk
 @pytest.mark.gpu
 @each_kernel
 @pytest.mark.parametrize(("name", "index"), BAD_INDICES)
-@pytest.mark.parametrize("heads", [(5, 3), (5, 1)], ids=str)
+@pytest.mark.parametrize("heads", [(5, 3), (5, 1), (33, 7)], ids=str)
 def test_a_bad_index_gives_nan_on_a_gpu(name, index, heads, dim):
     turning = dim // 4 * 2
     call = CacheCall(torch.bfloat16, "cuda", heads=heads, dim=dim, rotary_dim=turning, normed="q", float8="k")

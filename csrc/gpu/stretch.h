@@ -40,7 +40,7 @@ struct Stretch {
     if (i < end) visit(i);
   }
 
-  // The one that lies `further` on.
+  // A line for each thread, of the stretch that lies `further` on.
   __device__ __forceinline__ void prefetch(int64_t further) const {
     const int i = begin + threadIdx.x * (kLineBytes / sizeof(T));
     if (i < end) gpu::prefetch(origin + further + i);

@@ -68,7 +68,7 @@ void run_kernel(const QuantisedGluParams& params, GpuTarget target) {
     using T = typename decltype(tag)::type;
     using Aligned = QuantisedGlu<T, true>;
     const auto& rows = params.rows;
-    if (gpu::has_askew_inputs<typename Aligned::Elements>(rows, params.kValues + 1))
+    if (gpu::has_askew_inputs<typename Aligned::Elements>(rows, params.kUp))
       return gpu::run_rows_in_packs(QuantisedGlu<T, false>{{}, params.scales}, rows, target);
     gpu::run_rows(Aligned{{}, params.scales}, rows, target);
   });

@@ -171,7 +171,7 @@ void launch_two_packs(const Params& params, GpuTarget target) {
   launch_backward<T, Sum, Held, kWidth, 2, kEdges>(params, target);
 }
 
-// Only rms_norm saves a tensor of the caller's, so a sum that is askew has no gradient of its own.
+// For a sum without a gradient of its own. Only rms_norm's is the caller's tensor, which may be a slice.
 template <class T, int kEdges>
 void launch_askew(const Params& params, GpuTarget target) {
   launch_backward<T, T, Acc<T>, gpu::kFullWidth<T>, 2, kEdges, /*kMayAdd=*/false, /*kIsAskew=*/true>(params,

@@ -37,7 +37,7 @@ __device__ __forceinline__ void find_inverses(const FlatTeam<T>& team, bool work
 
 // Padding, and a team past the last, only keep to the block's barriers and shuffles.
 template <class T>
-__global__ void INFINI_KERNEL_BOUNDS(FlatPlan::kMostThreads, 56)
+__global__ void INFINI_KERNEL_BOUNDS(FlatPlan::kMostThreads, 64)
     flat_rope_cache_kernel(const FlatCacheArgs<T> args) {
   constexpr int kQ = RopeCacheParams::kQ, kK = RopeCacheParams::kK, kV = RopeCacheParams::kV;
   using A = Acc<T>;

@@ -42,8 +42,9 @@ struct FlatPlan {
       plan.copy_at[p] = plan.reserve(furthest_end * sizeof(T));
     }
 
-    const int pairs = (q.channels + (q.is_normed() || k.is_normed())) / 2;  // an odd channel is only normed
-    plan.shape_block(std::max({pairs, summed, gpu::Stretch<T>::kLongestEdge}));
+    // Only a norm changes the last of an odd number of channels.
+    const int lanes_in_head = (q.channels + (q.is_normed() || k.is_normed())) / 2;
+    plan.shape_block(std::max({lanes_in_head, summed, gpu::Stretch<T>::kLongestEdge}));
     if (plan.teams * plan.team_bytes > gpu::kMostSharedBytes) return std::nullopt;
     const int packs_in_head = q.channels / gpu::kFullWidth<T>;
     const int most_summers = std::min({plan.lanes / summed, packs_in_head, gpu::kShuffleLanes / kMostTeams});

@@ -38,7 +38,7 @@ class FlatTeam {
 
   const RopeCacheParams& params_;
   const FlatPlan& plan_;
-  uint32_t shared_at_ = threadIdx.y * plan_.team_bytes;
+  char* shared_;
 
  public:
   const uint32_t index = blockIdx.x * blockDim.y + threadIdx.y;
@@ -53,17 +53,17 @@ class FlatTeam {
       T* const first = static_cast<T*>(part.heads.data) + token * part.token_stride + skipped(p);
       return gpu::Stretch<T>::of(first, heads * part.channels);
     });
-    gpu::forget_origin(shared_at_);  // or each use would work it out anew
+    uint32_t offset = threadIdx.y * plan.team_bytes;
+    gpu::forget_origin(offset);  // or each use would work it out anew
+    shared_ = gpu::shared_memory<char>() + offset;
   }
 
   // It has the indices of own[p].
   __device__ __forceinline__ T* copy_of(int p) const {
-    return reinterpret_cast<T*>(gpu::shared_memory<char>() + shared_at_ + plan_.copy_at[p]);
+    return reinterpret_cast<T*>(shared_ + plan_.copy_at[p]);
   }
   // Of q's heads, then of k's.
-  __device__ __forceinline__ Acc<T>* inverses() const {
-    return reinterpret_cast<Acc<T>*>(gpu::shared_memory<char>() + shared_at_);
-  }
+  __device__ __forceinline__ Acc<T>* inverses() const { return reinterpret_cast<Acc<T>*>(shared_); }
 
   __device__ __forceinline__ void prefetch(uint32_t tokens_later) const {
 #pragma unroll

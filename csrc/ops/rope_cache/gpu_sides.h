@@ -1,4 +1,4 @@
-// What both kernels of rope_and_cache_ read beside the heads. Most of it has to wait for another load, so it
+// What all kernels of rope_and_cache_ read beside the heads. Most of it has to wait for another load, so it
 // is prefetched.
 #pragma once
 

@@ -95,7 +95,7 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
     own.prefetch(heads_in(part, token)), of_v.prefetch(heads_in(v, token));
   };
 
-  if (exists && token < args.plan.tokens_ahead) {  // no other team reads ahead to these
+  if (exists && token < args.plan.tokens_ahead * 5 / 8) {  // more would hold up the kernel ahead
     prefetch_heads(token);
     if (team == 0 && batch == 0) {
       prefetch_scale_and_weights<T>(part, own.channel);
@@ -103,6 +103,8 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
     }
     Sides{params, token}.prefetch(channel);
   }
+  const uint32_t ahead = token + args.plan.tokens_ahead;
+  if (kIsK && group == 0 && ahead < params.tokens) Sides{params, ahead}.prefetch(channel);
 
   gpu::await_earlier_kernels();
   Sides sides{params, exists ? token : 0};
@@ -110,8 +112,6 @@ __device__ __forceinline__ void run_team(const StagedArgs<T>& args, uint32_t bat
   const float k_scale = kIsK ? scale_of(part.cache) : 1, v_scale = kIsK ? scale_of(v.cache) : 1;
   gpu::Pack<A, kWidth> weights{};
   if (part.is_normed() && changes) weights = load_weights<T, kWidth>(part.weight, channel);
-  const uint32_t ahead = token + args.plan.tokens_ahead;
-  if (kIsK && group == 0 && ahead < params.tokens) Sides{params, ahead}.prefetch(channel);
   if (sides.is_padding()) own.heads = of_v.heads = 0;
   own.load(heads_in(part, token)), of_v.load(heads_in(v, token));
 
