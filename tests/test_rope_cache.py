@@ -120,8 +120,9 @@ def test_a_head_with_nan_leaves_its_neighbours_alone(dim, dtype, device):
 
 
 @pytest.mark.gpu
-def test_a_wide_v_that_would_not_fit_shared_memory_beside_a_narrow_q(dtype):
-    CacheCall(dtype, "cuda", heads=(2, 13), dim=65, v_dim=511, normed="qk").check()
+@pytest.mark.parametrize(("heads", "dim"), [((2, 15), 65), ((13, 25), 511)], ids=str)
+def test_slices_of_heads_that_fill_shared_memory(heads, dim, dtype):
+    CacheCall(dtype, "cuda", tokens=101, heads=heads, dim=dim, v_dim=511, normed="qk", pages=26).check()
 
 
 @pytest.mark.gpu

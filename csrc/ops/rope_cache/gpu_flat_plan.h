@@ -13,7 +13,8 @@
 namespace infini {
 
 struct FlatPlan {
-  static constexpr int kMostThreads = 256, kMostTeams = 4, kParts = RopeCacheParams::kParts;
+  static constexpr int kMostThreads = 256, kMostTeams = 4, kMostChannels = 2 * kMostThreads;
+  static constexpr int kParts = RopeCacheParams::kParts;
 
   gpu::Divisor slices;  // of a token
   int heads[kParts];    // of a slice; the last ones may have fewer
@@ -27,10 +28,12 @@ struct FlatPlan {
   // None if the call does not suit the kernel.
   template <class T>
   static std::optional<FlatPlan> of(const RopeCacheParams& params, const gpu::DeviceLimits& limits) {
-    // More would share a thread's fixed instructions, but a brief call would then wait for its last blocks.
-    constexpr int kHeadsInSlice = 56 / sizeof(T);
+    // Heads share a thread's fixed instructions, but a brief call has to wait for its last thread.
+    constexpr int kMostHeads = 4 * gpu::kFullWidth<T>;
+    static_assert((kMostHeads + 2) * (kMostChannels + 8) * sizeof(T) <= gpu::kMostSharedBytes);
+    const int in_slice = params.tokens * params.elements_in_token() > 1 << 19 ? kMostHeads : kMostHeads / 3;
     const auto& [q, k, v] = params.parts;
-    const int64_t slices = ceil_div<int64_t>(q.count + k.count + v.count, kHeadsInSlice);
+    const int64_t slices = ceil_div<int64_t>(q.count + k.count + v.count, in_slice);
     if (!suits(params, slices)) return std::nullopt;
 
     FlatPlan plan{gpu::Divisor::of(slices)};
@@ -45,7 +48,6 @@ struct FlatPlan {
     // Only a norm changes the last of an odd number of channels.
     const int lanes_in_head = (q.channels + (q.is_normed() || k.is_normed())) / 2;
     plan.shape_block(std::max({lanes_in_head, summed, gpu::Stretch<T>::kLongestEdge}));
-    if (plan.teams * plan.team_bytes > gpu::kMostSharedBytes) return std::nullopt;
     const int packs_in_head = q.channels / gpu::kFullWidth<T>;
     const int most_summers = std::min({plan.lanes / summed, packs_in_head, gpu::kShuffleLanes / kMostTeams});
     while (2 << plan.log_summers <= most_summers) ++plan.log_summers;
@@ -59,7 +61,7 @@ struct FlatPlan {
     const auto& [q, k, v] = params.parts;
     const double threads =
         static_cast<double>(params.tokens) * slices * kMostThreads;  // ROCm limits a grid's
-    return q.channels > 0 && std::max(q.channels, v.channels) <= 2 * kMostThreads && threads <= INT32_MAX &&
+    return q.channels > 0 && std::max(q.channels, v.channels) <= kMostChannels && threads <= INT32_MAX &&
            params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) && has_adjacent_heads(params);
   }
 
@@ -78,9 +80,10 @@ struct FlatPlan {
     return start;
   }
 
-  // Spare lanes make whole waves, for the shuffles.
+  // Larger blocks would load and compute in step. Spare lanes make whole waves, for the shuffles.
   void shape_block(int busy_lanes) {
-    teams = busy_lanes <= 48 ? kMostTeams : busy_lanes <= 96 ? 2 : 1;
+    teams = kMostTeams;
+    while (teams > 1 && (teams * busy_lanes > 192 || teams * team_bytes > 16'000)) teams /= 2;
     lanes = ceil_div(teams * busy_lanes, gpu::kWaveLanes) * gpu::kWaveLanes / teams;
   }
 };
