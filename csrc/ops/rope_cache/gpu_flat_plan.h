@@ -59,8 +59,8 @@ struct FlatPlan {
  private:
   static bool suits(const RopeCacheParams& params, int64_t slices) {
     const auto& [q, k, v] = params.parts;
-    const double threads =
-        static_cast<double>(params.tokens) * slices * kMostThreads;  // ROCm limits a grid's
+    // At least the grid's threads, which ROCm limits.
+    const double threads = static_cast<double>(params.tokens) * slices * kMostThreads;
     return q.channels > 0 && std::max(q.channels, v.channels) <= kMostChannels && threads <= INT32_MAX &&
            params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) && has_adjacent_heads(params);
   }
