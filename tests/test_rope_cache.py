@@ -126,11 +126,19 @@ def test_slices_of_heads_that_fill_shared_memory(heads, dim, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dim", [75, 150])
-def test_many_tokens_with_narrow_packs_and_a_head_major_cache(dim, dtype):
-    call = CacheCall(dtype, "cuda", tokens=4003, heads=(33, 7), dim=dim, normed="qk", pages=1001)
-    call.k_cache = call.k_cache.transpose(1, 2).contiguous().transpose(1, 2)
-    call.check()
+@pytest.mark.parametrize("float8", ["", "kv"])
+@pytest.mark.parametrize(("heads", "tokens"), [((33, 7), 4003), ((20, 20), 19), ((4, 2), 19)], ids=str)
+@pytest.mark.parametrize(
+    ("dim", "v_dim"), [(3, 1), (9, 511), (33, 33), (65, 64), (75, 75), (150, 150), (257, 7)]
+)
+def test_narrow_packs_and_head_major_caches(dim, v_dim, heads, tokens, float8, dtype):
+    sizes = {"tokens": tokens, "heads": heads, "dim": dim, "v_dim": v_dim, "pages": tokens // PAGE + 1}
+    for names in [["k_cache"], ["k_cache", "v_cache"]]:
+        call = CacheCall(dtype, "cuda", normed="qk", float8=float8, **sizes)
+        call.slots[3::11] = -1
+        for name in names:
+            setattr(call, name, getattr(call, name).transpose(1, 2).contiguous().transpose(1, 2))
+        call.check()
 
 
 @each_kernel

@@ -86,10 +86,17 @@ struct Share {
   }
 
   // An input is askew if it lies at another distance from a pack boundary than the output, as a slice may.
+  template <int kOperand, bool kMayBeAskew>
+  using Loading = std::conditional_t<kMayBeAskew && (kWidth > 1),
+                                     AskewPacks<Element<kOperand>, kWidth, kPacks>, Packs<Element<kOperand>>>;
+
   template <int kOperand, bool kMayBeAskew = false>
-  __device__ __forceinline__ Packs<Element<kOperand>> load() const {
-    if constexpr (kMayBeAskew && kWidth > 1) return load_askew_from(address<kOperand>(0));
-    return load_from(address<kOperand>(0), column_strides[kOperand]);
+  __device__ __forceinline__ Loading<kOperand, kMayBeAskew> load() const {
+    if constexpr (kMayBeAskew && kWidth > 1) {
+      return load_askew_from(address<kOperand>(0));
+    } else {
+      return load_from(address<kOperand>(0), column_strides[kOperand]);
+    }
   }
 
   // The column that lies `further` on. `operands` has a bit for each that is wanted.
@@ -123,6 +130,7 @@ struct Share {
     using Packed = Pack<Side, kWidth>;
     if (kWidth > 1) stride = 1;
     const Side* const own = side_row + column * stride;
+    // With load_askew_from, softmax would spill.
     const auto by_elements = [&](int p) { return Packed::load_unaligned(own + p * step, sees(p)); };
     const Packs<Side> packs =
         kWidth == 1 || Packed::is_aligned(own) ? load_from(own, stride) : each_of<kPacks>(by_elements);
@@ -214,10 +222,14 @@ struct Body {
     end = min(end, begin + (in_packs <= round ? round : 2 * round));
   }
 
+  // The column that has this index once the packs are taken out.
+  __device__ __forceinline__ Index beside_packs(int index) const {
+    return index < begin ? index : end + index - begin;
+  }
+
   // A thread's first two lie edge_step() apart.
   __device__ __forceinline__ Index edge_column(int turn = 0) const {
-    const int index = threadIdx.x + turn * blockDim.x;
-    return index < begin ? index : end + index - begin;
+    return beside_packs(threadIdx.x + turn * blockDim.x);
   }
   __device__ __forceinline__ int edge_step() const {
     return static_cast<int>(edge_column(1) - edge_column());

@@ -1,15 +1,20 @@
-// Adjacent elements at any address. The threads along a block's x move them as aligned packs and an edge.
+// Adjacent elements at any address. Some lanes move them as aligned packs and an edge.
 #pragma once
 
 #include "gpu/row_share.h"
 
 namespace infini::gpu {
 
+// The threads that share a stretch.
+struct Lanes {
+  unsigned own = threadIdx.x, count = blockDim.x;
+};
+
 // Indices count from the pack boundary before the first element, so that they also serve for a copy in shared
 // memory whose packs are aligned alike.
 template <class T, int kWidth = kFullWidth<T>>
 struct Stretch {
-  static constexpr int kLongestEdge = 2 * (kWidth - 1);  // there must be a thread for each
+  static constexpr int kFewestLanes = 2 * kWidth;  // enough for each element of the edge to have one
 
   T* origin;
   int begin, end;
@@ -26,17 +31,16 @@ struct Stretch {
 
   // Calls visit(index) for each of the thread's packs.
   template <class Visit>
-  __device__ __forceinline__ void for_packs(Visit visit) const {
+  __device__ __forceinline__ void for_packs(Visit visit, Lanes lanes = {}) const {
     const Body<int> packs = body();
 #pragma unroll 1
-    for (int i = packs.begin + threadIdx.x * kWidth; i < packs.end; i += blockDim.x * kWidth) visit(i);
+    for (int i = packs.begin + lanes.own * kWidth; i < packs.end; i += lanes.count * kWidth) visit(i);
   }
 
   // Likewise, if it has an element of the edge.
   template <class Visit>
-  __device__ __forceinline__ void for_edge(Visit visit) const {
-    const Body<int> packs = body();
-    const int early = begin + threadIdx.x, i = early < packs.begin ? early : early + packs.end - packs.begin;
+  __device__ __forceinline__ void for_edge(Visit visit, Lanes lanes = {}) const {
+    const int i = body().beside_packs(begin + lanes.own);
     if (i < end) visit(i);
   }
 

@@ -43,11 +43,6 @@ bool suits_full_chunks(const Params& params, Width<T> width) {
   return width.is_full();
 }
 
-template <class T>
-Norm<Acc<T>> norm_of(const Params& params) {
-  return Norm<Acc<T>>::of(params.norm, params.parts[Params::kQ].channels);
-}
-
 template <class T, int kWidth>
 void run_chunked(const Params& params, int64_t channels, GpuTarget target) {
   const auto kernel = params.pairing == Pairing::kHalves
@@ -55,7 +50,7 @@ void run_chunked(const Params& params, int64_t channels, GpuTarget target) {
                           : rope_cache_kernel<T, Pairing::kInterleaved, kWidth>;
   const int64_t chunks = ceil_div<int64_t>(channels, 2 * kWidth);
   HeadDeal::for_each(params, chunks, [&](const HeadDeal& deal, uint32_t blocks, dim3 block) {
-    gpu::launch(kernel, blocks, block, target, ChunkedArgs<T>{params, norm_of<T>(params), deal});
+    gpu::launch(kernel, blocks, block, target, ChunkedArgs<T>::of(params, deal));
   });
 }
 
@@ -66,7 +61,7 @@ void run_staged(const Params& params, int lanes, GpuTarget target) {
   static_assert(StagedPlan::kMostThreads * kBytesOfLane <= gpu::kMostSharedBytes);
   const size_t shared_bytes = lanes * plan.teams * kBytesOfLane;
   gpu::launch(staged_rope_cache_kernel<T, kWidth>, plan.blocks, dim3(lanes, plan.teams), target,
-              StagedArgs<T>{params, norm_of<T>(params), plan}, /*cluster=*/1, shared_bytes);
+              StagedArgs<T>::of(params, plan), /*cluster=*/1, shared_bytes);
 }
 
 // Returns false, and does nothing, if the call does not suit it.
@@ -75,8 +70,7 @@ bool run_flat(const Params& params, GpuTarget target) {
   const auto plan = FlatPlan::of<T>(params, gpu::device_limits(target.device));
   if (!plan) return false;
   gpu::launch(flat_rope_cache_kernel<T>, plan->blocks, dim3(plan->lanes, plan->teams), target,
-              FlatCacheArgs<T>{params, norm_of<T>(params), *plan}, /*cluster=*/1,
-              plan->teams * plan->team_bytes);
+              FlatCacheArgs<T>::of(params, *plan), /*cluster=*/1, plan->teams * plan->team_bytes);
   return true;
 }
 

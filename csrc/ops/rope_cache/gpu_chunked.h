@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/reduce.h"
+#include "ops/rope_cache/gpu_args.h"
 #include "ops/rope_cache/gpu_cache.h"
 #include "ops/rope_cache/gpu_deal.h"
 #include "ops/rope_cache/gpu_sides.h"
@@ -10,11 +11,7 @@
 namespace infini {
 
 template <class T>
-struct ChunkedArgs {
-  RopeCacheParams params;
-  Norm<Acc<T>> norm;
-  HeadDeal deal;
-};
+using ChunkedArgs = CacheArgs<T, HeadDeal>;
 
 // With a branch on the type for each pack, as in load_weights, a small call takes 0.1 us longer.
 template <class T, Pairing kPairing, int kWidth>
@@ -42,7 +39,7 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const C
 
   // Padding, and a team past the last, get no heads rather than leaving, since their lanes take part in the
   // reduction.
-  const HeadDeal::Place place = args.deal.own();
+  const HeadDeal::Place place = args.plan.own();
   const Projection& part = params.parts[place.part];
   const bool is_v = place.part == RopeCacheParams::kV;
   const bool exists = place.token < params.tokens && place.first_head < part.count;
@@ -53,8 +50,8 @@ __global__ void __launch_bounds__(gpu::kRoomyBlock, 1) rope_cache_kernel(const C
   const bool is_within_head = first.channel[0] < part.channels;
   if (is_within_head) first.prefetch(own);
   // A team of v has no angles of its own, and asks for those of a token whose blocks have yet to start.
-  const int64_t wanted = is_v ? token + args.deal.early_tokens : token;
-  if (wanted < params.tokens && (is_v || token < args.deal.early_tokens))
+  const int64_t wanted = is_v ? token + args.plan.early_tokens : token;
+  if (wanted < params.tokens && (is_v || token < args.plan.early_tokens))
     Sides{params, wanted}.prefetch(first.pair);
   if (place.token == 0 && place.first_head == 0) prefetch_scale_and_weights<T>(part, first.channel);
 

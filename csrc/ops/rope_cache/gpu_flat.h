@@ -11,11 +11,7 @@
 namespace infini {
 
 template <class T>
-struct FlatCacheArgs {
-  RopeCacheParams params;
-  Norm<Acc<T>> norm;
-  FlatPlan plan;
-};
+using FlatCacheArgs = CacheArgs<T, FlatPlan>;
 
 // A few lanes add up each head. All threads of the block must call it.
 template <class T>
@@ -86,7 +82,7 @@ __global__ void INFINI_KERNEL_BOUNDS(FlatPlan::kMostThreads, 64)
 #pragma unroll
   for (int p = kQ; p <= kK; ++p) {
     if (!works) continue;
-    const AdjacentHeads<T> heads{team.copy_of(p) + team.own[p].begin, team.own[p].count(), channels};
+    const AdjacentHeads<T> heads = team.copied_heads(p);
     if (params.parts[p].is_normed()) {
       const Array<A, 2> gains{args.norm.gain(weights[p][0]), args.norm.gain(weights[p][1])};
       pair.norm_and_turn(heads, team.inverses() + p * args.plan.heads[kQ], gains, angles);

@@ -8,7 +8,7 @@
 #include "gpu/indexer.h"
 #include "gpu/shared_memory.h"
 #include "gpu/stretch.h"
-#include "ops/rope_cache/gpu_narrowed.h"
+#include "ops/rope_cache/gpu_args.h"
 
 namespace infini {
 
@@ -47,11 +47,11 @@ struct FlatPlan {
 
     // Only a norm changes the last of an odd number of channels.
     const int lanes_in_head = (q.channels + (q.is_normed() || k.is_normed())) / 2;
-    plan.shape_block(std::max({lanes_in_head, summed, gpu::Stretch<T>::kLongestEdge}));
+    plan.shape_block(std::max({lanes_in_head, summed, gpu::Stretch<T>::kFewestLanes}));
     const int packs_in_head = q.channels / gpu::kFullWidth<T>;
     const int most_summers = std::min({plan.lanes / summed, packs_in_head, gpu::kShuffleLanes / kMostTeams});
     while (2 << plan.log_summers <= most_summers) ++plan.log_summers;
-    plan.tokens_ahead = limits.bytes_ahead / (params.elements_in_token() * sizeof(T));
+    plan.tokens_ahead = tokens_within<T>(limits.bytes_ahead, params);
     plan.blocks = ceil_div<int64_t>(params.tokens * slices, plan.teams);
     return plan;
   }
@@ -62,16 +62,15 @@ struct FlatPlan {
     // At least the grid's threads, which ROCm limits.
     const double threads = static_cast<double>(params.tokens) * slices * kMostThreads;
     return q.channels > 0 && std::max(q.channels, v.channels) <= kMostChannels && threads <= INT32_MAX &&
-           params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) && has_adjacent_heads(params);
+           params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) &&
+           std::all_of(params.parts, params.parts + kParts, has_suitable_layout);
   }
 
-  static bool has_adjacent_heads(const RopeCacheParams& params) {
-    return std::all_of(params.parts, params.parts + kParts, [](const Projection& part) {
-      const auto are_adjacent = [&](const HeadView& heads) {
-        return heads.channel_stride == 1 && (part.count <= 1 || heads.head_stride == part.channels);
-      };
-      return are_adjacent(part.heads) && (!part.cache.heads.data || are_adjacent(part.cache.heads));
-    });
+  // Heads are dense, and those of an input are adjacent.
+  static bool has_suitable_layout(const Projection& part) {
+    const HeadView &own = part.heads, &cached = part.cache.heads;
+    return own.channel_stride == 1 && (part.count <= 1 || own.head_stride == part.channels) &&
+           (!cached.data || cached.channel_stride == 1);
   }
 
   int reserve(int bytes) {

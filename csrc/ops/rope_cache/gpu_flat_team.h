@@ -1,33 +1,10 @@
 // A team's heads in the flat kernel, and their way into its shared memory and out again.
 #pragma once
 
-#include "ops/rope_cache/gpu_cache.h"
+#include "ops/rope_cache/gpu_flat_cache.h"
 #include "ops/rope_cache/gpu_flat_plan.h"
 
 namespace infini {
-
-// The cache is aligned in its own way, so its packs are gathered from the elements of `first`.
-template <class T>
-__device__ __forceinline__ void copy_to_cache(const T* first, int count, const PagedCache& cache,
-                                              int64_t offset, float scale) {
-  constexpr int kWidth = gpu::kFullWidth<T>;
-  const auto copy = [&](auto* all, auto pack_from) {
-    const auto to = gpu::Stretch<std::decay_t<decltype(*all)>, kWidth>::of(all + offset, count);
-    const T* const from = first - to.begin;
-    to.for_packs(
-        [&](int i) { pack_from(from + i, std::integral_constant<int, kWidth>{}).store(to.origin + i); });
-    to.for_edge([&](int i) { pack_from(from + i, std::integral_constant<int, 1>{}).store(to.origin + i); });
-  };
-  if (!cache.is_float8) {
-    return copy(static_cast<T*>(cache.heads.data), [](const T* from, auto width) {
-      return gpu::Pack<T, decltype(width)::value>::load_unaligned(from, true);
-    });
-  }
-  const DivisionBy<Acc<T>> divide(scale);
-  copy(static_cast<gpu::Float8*>(cache.heads.data), [&](const T* from, auto width) {
-    return divide.template to_float8s<decltype(width)::value>([&](int i) { return gpu::load_one(from + i); });
-  });
-}
 
 // `p` is always the index of a part.
 template <class T>
@@ -49,8 +26,9 @@ class FlatTeam {
       : params_(params), plan_(plan) {
     own = gpu::each_of<kParts>([&](int p) {
       const Projection& part = params.parts[p];
-      const int heads = max(0, min(plan.heads[p], static_cast<int>(part.count - slice * plan.heads[p])));
-      T* const first = static_cast<T*>(part.heads.data) + token * part.token_stride + skipped(p);
+      const int heads = max(0, min(plan.heads[p], static_cast<int>(part.count - first_head(p))));
+      const uint32_t skipped = first_head(p) * static_cast<uint32_t>(part.channels);
+      T* const first = static_cast<T*>(part.heads.data) + token * part.token_stride + skipped;
       return gpu::Stretch<T>::of(first, heads * part.channels);
     });
     uint32_t offset = threadIdx.y * plan.team_bytes;
@@ -61,6 +39,9 @@ class FlatTeam {
   // It has the indices of own[p].
   __device__ __forceinline__ T* copy_of(int p) const {
     return reinterpret_cast<T*>(shared_ + plan_.copy_at[p]);
+  }
+  __device__ __forceinline__ AdjacentHeads<T> copied_heads(int p) const {
+    return {copy_of(p) + own[p].begin, own[p].count(), static_cast<int>(params_.parts[p].channels)};
   }
   // Of q's heads, then of k's.
   __device__ __forceinline__ Acc<T>* inverses() const { return reinterpret_cast<Acc<T>*>(shared_); }
@@ -95,15 +76,12 @@ class FlatTeam {
 
   __device__ __forceinline__ void cache(int p, PagedSlot slot, float scale) const {
     const PagedCache& to = params_.parts[p].cache;
-    copy_to_cache(copy_of(p) + own[p].begin, own[p].count(), to, to.offset_of(token, slot) + skipped(p),
-                  scale);
+    const int64_t offset = to.offset_of(token, slot) + first_head(p) * to.heads.head_stride;
+    copy_to_cache(copied_heads(p), to, offset, scale);
   }
 
  private:
-  // The elements of earlier slices.
-  __device__ __forceinline__ uint32_t skipped(int p) const {
-    return slice * plan_.heads[p] * static_cast<uint32_t>(params_.parts[p].channels);
-  }
+  __device__ __forceinline__ uint32_t first_head(int p) const { return slice * plan_.heads[p]; }
 };
 
 }  // namespace infini

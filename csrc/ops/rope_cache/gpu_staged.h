@@ -11,11 +11,7 @@
 namespace infini {
 
 template <class T>
-struct StagedArgs {
-  RopeCacheParams params;
-  Norm<Acc<T>> norm;
-  StagedPlan plan;
-};
+using StagedArgs = CacheArgs<T, StagedPlan>;
 
 // The pairs that a lane turns lie a team apart.
 __device__ __forceinline__ unsigned pair_of_lane(int p) { return threadIdx.x + p * blockDim.x; }

@@ -6,7 +6,7 @@
 #include "gpu/device.h"
 #include "gpu/indexer.h"
 #include "gpu/pack.h"
-#include "ops/rope_cache/gpu_narrowed.h"
+#include "ops/rope_cache/gpu_args.h"
 
 namespace infini {
 
@@ -48,7 +48,7 @@ struct StagedPlan {
     StagedPlan plan{{Groups::of(params.parts[params.kQ].count, kHeads),
                      Groups::of(params.parts[params.kK].count, kHeads / 2)}};
     plan.blocks_in_batch = gpu::Divisor::of(plan.groups[0].count.value + plan.groups[1].count.value);
-    plan.tokens_ahead = limits.bytes_ahead / (params.elements_in_token() * sizeof(T));
+    plan.tokens_ahead = tokens_within<T>(limits.bytes_ahead, params);
     plan.teams = teams_for(lanes);
     plan.blocks = ceil_div<int64_t>(params.tokens, plan.teams) * plan.blocks_in_batch.value;
     return plan;

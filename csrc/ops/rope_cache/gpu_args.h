@@ -1,10 +1,28 @@
-// Sizes and strides of 32 bits, for the kernels that have few instructions to spare.
+// What the GPU kernels of rope_and_cache_ take. Those with few instructions to spare narrow its sizes and
+// strides to 32 bits.
 #pragma once
 
 #include "gpu/vendor.h"
 #include "ops/rope_cache/params.h"
 
 namespace infini {
+
+// The plan says which heads a team takes.
+template <class T, class Plan>
+struct CacheArgs {
+  RopeCacheParams params;
+  Norm<Acc<T>> norm;
+  Plan plan;
+
+  static CacheArgs of(const RopeCacheParams& params, const Plan& plan) {
+    return {params, Norm<Acc<T>>::of(params.norm, params.parts[params.kQ].channels), plan};
+  }
+};
+
+template <class T>
+uint32_t tokens_within(int bytes, const RopeCacheParams& params) {
+  return bytes / (params.elements_in_token() * sizeof(T));
+}
 
 template <class Params, class Visit>
 INFINI_INLINE void for_each_size_and_stride(Params& params, Visit visit) {
