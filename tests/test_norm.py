@@ -20,6 +20,10 @@ SHORT_ODD_WIDTHS = [7, 37, 65, 79, 81, 100, 143, 145, 271, 273, 383, 385, 542, 5
 LONG_ODD_WIDTHS = [4097, 4351, 4353, 6527, 6529, 7679, 7681, 8703, 8705, 13_451, 16_393, 69_631, 69_633]
 LONG_ODD_WIDTHS += [147_463, 147_465]
 
+each_kind_of_width = pytest.mark.parametrize(
+    "width", [1, 8, 33, 64, 65, 143, 512, 577, 2563, 4096, 7681, 16_384, 69_633, 200_000]
+)
+
 
 def dtypes_of(dtype, residual_dtype):
     """Of x, and of a residual if there is one."""
@@ -230,9 +234,7 @@ def test_many_odd_rows_with_gaps_of_whole_packs(shape, residual_dtype, dtype):
 
 @pytest.mark.gpu
 @each_residual
-@pytest.mark.parametrize(
-    "width", [1, 8, 33, 64, 65, 143, 512, 577, 2563, 4096, 7681, 16_384, 69_633, 200_000]
-)
+@each_kind_of_width
 def test_slices_that_are_aligned_otherwise_than_the_result(width, residual_dtype, dtype):
     count = min(9001, 4_000_000 // width)
     for gaps, offset in [((1, 6), 0), ((0, 0), 3), ((4, 0), 0), ((0, 2), 0)]:
@@ -241,6 +243,41 @@ def test_slices_that_are_aligned_otherwise_than_the_result(width, residual_dtype
             for own, gap in zip(dtypes_of(dtype, residual_dtype), gaps, strict=False)
         ]
         check(rows, strided([width], None, torch.float32 if gaps[0] == 4 else dtype, "cuda", offset))
+
+
+@pytest.mark.gpu
+@each_residual
+@each_kind_of_width
+def test_gradients_that_are_aligned_otherwise_than_the_result(width, residual_dtype, dtype):
+    shape, dtypes = (min(9001, 4_000_000 // width), width), dtypes_of(dtype, residual_dtype)
+    for x_gap, gaps, offset in [
+        (0, (1, 6), 0),
+        (0, (0, 0), 3),
+        (0, (0, 3), 0),
+        (5, (3, 0), 0),
+        (2, (4, 4), 2),
+    ]:
+        rows = [strided(shape, (width + x_gap, 1), own, "cuda") for own in dtypes]
+        grads = [
+            strided(shape, (width + gap, 1), own, "cuda", offset)
+            for own, gap in zip(dtypes, gaps, strict=False)
+        ]
+        check(rows, wide(width, torch.float32 if x_gap == 2 else dtype, "cuda"), grads)
+
+
+@pytest.mark.gpu
+@each_residual
+def test_gradients_that_cat_splits_off(residual_dtype, dtype):
+    rows = [x.requires_grad_() for x in operands((37, 5, 577), dtype, "cuda", residual_dtype)]
+    weight = wide(577, dtype, "cuda")
+    outputs = forward(rows, weight)
+    joined = [torch.cat([y.new_zeros(37, 5, 3), y], -1) for y in outputs]
+    grads = [wide(y.shape, y.dtype, "cuda") for y in joined]
+    normed = (outputs[1] if residual_dtype else rows[0]).detach()
+    of_y, *of_sum = (grad[..., 3:] for grad in grads)
+    expected, _ = exact.rms_norm_backward(of_y, normed, weight, *of_sum)
+    for actual in torch.autograd.grad(joined, rows, grads):
+        assert_accurate(actual, expected)
 
 
 @pytest.mark.parametrize("width", [24, 4099, 40_000, 140_000])

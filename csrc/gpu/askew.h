@@ -63,14 +63,14 @@ struct AskewPacks<T, kWidth, kPacks, true> {
   static __device__ __forceinline__ AskewPacks load(const T* first, int step, Exists exists) {
     const auto address = reinterpret_cast<uintptr_t>(first);
     const unsigned odd_bytes = address & 2;
-    auto* even = reinterpret_cast<const T*>(address & ~uintptr_t{2});
-    auto* spare = even + odd_bytes * kWords;
-    forget_origin(even), forget_origin(spare);  // or each load would work out its address anew
     const auto pieces_of = [&](int p) {
+      auto* even = reinterpret_cast<const T*>(address & ~uintptr_t{2}) + p * step;
+      forget_origin(even);  // or each load would work out its address anew
+      auto* const spare = even + odd_bytes * kWords;
       return each_of<kWords + 1>([&](int i) -> uint32_t {
         if (!exists(p)) return 0;
-        if (i % kWords == 0) return Pack<T, 1>::load((i == 0 ? even + 1 : spare) + p * step).words[0];
-        return Pack<T, 2>::load(even + p * step + 2 * i).words[0];
+        if (i % kWords == 0) return Pack<T, 1>::load(i == 0 ? even + 1 : spare).words[0];
+        return Pack<T, 2>::load(even + 2 * i).words[0];
       });
     };
     return {each_of<kPacks>(pieces_of), odd_bytes};

@@ -38,13 +38,14 @@ int64_t place_of(const Rows& rows, int operand) {
   return reinterpret_cast<intptr_t>(rows.data[operand]) / Elements::bytes(operand);
 }
 
-// Whether each row is dense, and starts at the same distance from a pack boundary in the first `alike`
-// operands.
+// Whether each row is dense, and starts at the same distance from a pack boundary in all operands but those
+// with a bit in `may_be_askew`.
 template <class Elements, class Rows>
-bool moves_in_packs(const Rows& rows, int alike = Rows::kOperands) {
+bool moves_in_packs(const Rows& rows, unsigned may_be_askew = 0) {
   PackWidth<Elements::kWidth> width;
-  for (int k = 0; k < Rows::kOperands; ++k) width.must_be_dense(rows.column_strides[k]);
-  for (int k = 0; k < alike; ++k) {
+  for (int k = 0; k < Rows::kOperands; ++k) {
+    width.must_be_dense(rows.column_strides[k]);
+    if (may_be_askew >> k & 1) continue;
     width.must_divide(place_of<Elements>(rows, k) - place_of<Elements>(rows, 0));
     for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
   }
@@ -54,7 +55,7 @@ bool moves_in_packs(const Rows& rows, int alike = Rows::kOperands) {
 // Whether only that distance, in the operands from `first` on, keeps the rows from packs.
 template <class Elements, class Rows>
 bool has_askew_inputs(const Rows& rows, int first) {
-  return moves_in_packs<Elements>(rows, first) && !moves_in_packs<Elements>(rows);
+  return moves_in_packs<Elements>(rows, ~0u << first) && !moves_in_packs<Elements>(rows);
 }
 
 template <class Elements, class Rows>

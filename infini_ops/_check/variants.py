@@ -68,6 +68,11 @@ def _rows(packs: float, step: int, random: Random, copies: int = 1, batch: int =
     return random(batch, 2, copies * width * step)[..., ::step]
 
 
+def _sliced(rows: Tensor) -> Tensor:
+    """The same values, in rows that are aligned otherwise."""
+    return torch.nn.functional.pad(rows, (1, 0))[..., 1:]
+
+
 def _softmax(kind: str, packs: float, step: int, batch: int, random: Random) -> Comparisons:
     x, grad = (_rows(packs, step, random, batch=batch) for _ in range(2))
     width = x.shape[-1]
@@ -100,10 +105,12 @@ def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Com
     weight = random(x.shape[-1]).float() if "float32 weight" in kind else random(x.shape[-1])
     if "strided weight" in kind:
         weight = weight.repeat(2)[::2]
-    if "sliced" in kind:
-        x = random(batch, 2, x.shape[-1] + 1)[..., 1:]
+    if "sliced x" in kind:
+        x = _sliced(x)
     if "float32 residual" in kind:
         residual, grad_sum = residual.float(), grad_sum.float()
+    if "sliced gradient" in kind:
+        grad, grad_sum = _sliced(grad), _sliced(grad_sum)
     learning = [tensor.detach().requires_grad_() for tensor in (x, residual, weight)]
     if "residual" in kind:
         results = infini_ops.add_rms_norm(learning[0], learning[1], learning[2])
@@ -166,12 +173,14 @@ def variants() -> Iterator[Variant]:
     cases += [("residual, float32 weight", 70.3, 1, 2), ("float32 weight", 200.3, 1, 2)]
     # Rows with edges have kernels of their own, and so have slices. A strided weight keeps short rows from
     # the flat kernel.
-    for dense, how in itertools.product(["plain", "residual", "float32 residual"], ["", ", sliced"]):
+    for dense, how in itertools.product(["plain", "residual", "float32 residual"], ["", ", sliced x"]):
         kind = dense + how
         cases += [(f"{kind}, strided weight", packs, 1, 2) for packs in [3.3, 12.3]]
         cases += [(kind, packs + 0.3, 1, 2) for packs in [300, 600, 1200, 3200, 33_000]]
         cases += [(kind, 700.3, 1, 150), (kind, 2100.3, 1, 70)]  # enough rows for more packs a thread
-    cases += [("plain, sliced", 200, 1, 2)]
+    cases += [("plain, sliced x", 200, 1, 2)]
+    for kind in ["plain", "plain, sliced x", "residual", "float32 residual"]:
+        cases += [(f"{kind}, sliced gradient", packs, 1, 2) for packs in [12.3, 70.3, 200]]
     # Enough rows that the teams, blocks and clusters each take several. 256 packs fill the
     # blocks of the formula's torch.sum, whose idle threads would read unwritten scratch under initcheck.
     cases += [

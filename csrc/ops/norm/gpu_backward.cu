@@ -39,7 +39,7 @@ inline constexpr int kRegisters =
         : 128;
 
 // Unless it has four packs, a thread has room for its next row too.
-template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd, bool kIsAskew>
+template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd, unsigned kAskew>
 __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
     norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
   using A = Acc<T>;
@@ -53,7 +53,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
   if constexpr (Walk::kIsShort) gpu::assume_team(gpu::kTeamWithTwoEdges);
 
   Walk walk(args);
-  Columns<typename Walk::PackShare, Held, kMayAdd, Walk::kIsShort, kIsAskew> packs;
+  Columns<typename Walk::PackShare, Held, kMayAdd, Walk::kIsShort, kAskew> packs;
   Columns<typename Walk::EdgeShare, A, kMayAdd, Walk::kIsShort> edge;
   const auto for_all = [&](int steps, auto visit) { walk.for_both(packs, edge, steps, visit); };
   const auto load = [](auto& own, const auto& share) { own.load(share); };
@@ -119,7 +119,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
 }
 
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges = 0, bool kMayAdd = true,
-          bool kIsAskew = false>
+          unsigned kAskew = 0>
 void launch_backward(const Params& params, GpuTarget target) {
   using Program = Backward<T, Sum>;
   using A = Acc<T>;
@@ -146,7 +146,7 @@ void launch_backward(const Params& params, GpuTarget target) {
   gpu::for_each_walk<kWidth>(program, rows, plan, [&](gpu::WalkArgs<Program> args, int64_t groups) {
     const auto run = [&](Pass pass) {
       args.program.pass = pass;
-      gpu::launch(norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd, kIsAskew>,
+      gpu::launch(norm_backward_kernel<T, Sum, Held, kWidth, kPacks, kEdges, kMayAdd, kAskew>,
                   groups * plan.tiles, dim3(plan.team, plan.teams), target, args,
                   pass == Pass::kCluster ? plan.tiles : 1);
     };
@@ -171,49 +171,72 @@ void launch_two_packs(const Params& params, GpuTarget target) {
   launch_backward<T, Sum, Held, kWidth, 2, kEdges>(params, target);
 }
 
-// For a sum without a gradient of its own. Only rms_norm's is the caller's tensor, which may be a slice.
-template <class T, int kEdges>
-void launch_askew(const Params& params, GpuTarget target) {
-  launch_backward<T, T, Acc<T>, gpu::kFullWidth<T>, 2, kEdges, /*kMayAdd=*/false, /*kIsAskew=*/true>(params,
-                                                                                                     target);
+template <class T, class Sum, int kWidth, int kEdges>
+void launch_aligned(const Params& params, GpuTarget target) {
+  using A = Acc<T>;
+  using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;  // a full access for each pack
+  const bool can_hold = params.weight_dtype == params.rows.dtype || std::is_same_v<Held, A>;
+  if constexpr (kEdges == 0) {
+    if (!can_hold) return launch_backward<T, Sum, A, kWidth, 2>(params, target);  // four packs would spill
+    // Four packs are slower than two, but reading a row twice is slower still.
+    if (params.rows.columns > 2 * kWidth * threads_within_reach(gpu::device_limits(target.device)))
+      return launch_backward<T, Sum, Held, kWidth, 4>(params, target);
+    launch_two_packs<T, Sum, Held, kWidth, 0>(params, target);
+  } else {
+    if constexpr (kEdges == 1) {
+      if (params.has_grad_sum && can_hold) return launch_backward<T, Sum, Held, kWidth, 2, 1>(params, target);
+    }
+    launch_two_packs<T, Sum, A, kWidth, kEdges>(params, target);
+  }
+}
+
+// Returns false, and does nothing, if the call does not suit it.
+template <class T, class Sum, int kEdges, unsigned kAskew>
+bool launch_askew(const Params& params, GpuTarget target) {
+  using Elements = typename Backward<T, Sum>::Elements;
+  constexpr bool kMayAdd = kAskew >> Params::kGradSum & 1;
+  if ((params.has_grad_sum && !kMayAdd) || !gpu::moves_in_packs<Elements>(params.rows, kAskew)) return false;
+  launch_backward<T, Sum, Acc<T>, Elements::kWidth, 2, kEdges, kMayAdd, kAskew>(params, target);
+  return true;
+}
+
+// Each askew input costs about 3% of the time. Only rms_norm's sum is the caller's tensor, and may be a
+// slice.
+template <class T, class Sum, int kEdges>
+bool launch_any_askew(const Params& params, GpuTarget target) {
+  constexpr unsigned kSum = 1 << Params::kSum, kGrad = 1 << Params::kGrad, kGradSum = 1 << Params::kGradSum;
+  if constexpr (std::is_same_v<T, Sum>) {
+    if (launch_askew<T, Sum, kEdges, kSum>(params, target) ||
+        launch_askew<T, Sum, kEdges, kGrad>(params, target) ||
+        launch_askew<T, Sum, kEdges, kGrad | kSum>(params, target))
+      return true;
+  }
+  return launch_askew<T, Sum, kEdges, kGrad | kGradSum>(params, target);
+}
+
+template <class T, class Sum, int kEdges>
+void backward_with_edges(const Params& params, GpuTarget target) {
+  using Elements = typename Backward<T, Sum>::Elements;
+  if (gpu::moves_in_packs<Elements>(params.rows))
+    return launch_aligned<T, Sum, Elements::kWidth, kEdges>(params, target);
+  if constexpr (Elements::kWidth > 2) {  // float64's elements are wide enough
+    if (launch_any_askew<T, Sum, kEdges>(params, target)) return;
+  }
+  launch_backward<T, Sum, Acc<T>, 1, 8>(params, target);
 }
 
 template <class T, class Sum>
 void backward(const Params& params, GpuTarget target) {
   using Elements = typename Backward<T, Sum>::Elements;
-  using A = Acc<T>;
-  constexpr int kWidth = Elements::kWidth;
-  const int64_t columns = params.rows.columns;
-  gpu::PackWidth<kWidth> width;
+  gpu::PackWidth<Elements::kWidth> width;
   must_suit_weight<T>(width, params.weight);
-  const bool has_edges = !width.is_full() || gpu::has_edges<Elements>(params.rows);
-  const bool is_short = has_edges && columns <= gpu::kLongestWithTwoEdges;
-
-  if constexpr (std::is_same_v<T, Sum> && kWidth > 2) {
-    if (!params.has_grad_sum && gpu::has_askew_inputs<Elements>(params.rows, params.kSum)) {
-      if constexpr (kWidth == 8) {
-        if (is_short) return launch_askew<T, 2>(params, target);
-      }
-      return has_edges ? launch_askew<T, 1>(params, target) : launch_askew<T, 0>(params, target);
-    }
+  if (width.is_full() && !gpu::has_edges<Elements>(params.rows))
+    return backward_with_edges<T, Sum, 0>(params, target);
+  if constexpr (Elements::kWidth == 8) {
+    if (params.rows.columns <= gpu::kLongestWithTwoEdges)
+      return backward_with_edges<T, Sum, 2>(params, target);
   }
-  if (!gpu::moves_in_packs<Elements>(params.rows)) return launch_backward<T, Sum, A, 1, 8>(params, target);
-
-  using Held = std::conditional_t<kWidth <= gpu::kFullWidth<A>, A, T>;  // a full access for each pack
-  const bool can_hold = params.weight_dtype == params.rows.dtype || std::is_same_v<Held, A>;
-  if (has_edges) {
-    if constexpr (kWidth == 8) {
-      if (is_short) return launch_two_packs<T, Sum, A, kWidth, 2>(params, target);
-    }
-    if (params.has_grad_sum && can_hold) return launch_backward<T, Sum, Held, kWidth, 2, 1>(params, target);
-    return launch_two_packs<T, Sum, A, kWidth, 1>(params, target);
-  }
-
-  if (!can_hold) return launch_backward<T, Sum, A, kWidth, 2>(params, target);  // four packs would spill
-  // Four packs are slower than two, but reading a row twice is slower still.
-  if (columns > 2 * kWidth * threads_within_reach(gpu::device_limits(target.device)))
-    return launch_backward<T, Sum, Held, kWidth, 4>(params, target);
-  launch_two_packs<T, Sum, Held, kWidth, 0>(params, target);
+  backward_with_edges<T, Sum, 1>(params, target);
 }
 
 }  // namespace

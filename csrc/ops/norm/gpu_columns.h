@@ -8,9 +8,9 @@
 namespace infini {
 
 // Held is the type in which it keeps the weights. Unless kMayAdd, the sum has no gradient of its own. Rows
-// that are short share their sectors with others, and may have no second pack in a whole wave. If
-// kIsAskew, x may lie at any distance from the packs.
-template <class Share, class Held, bool kMayAdd, bool kIsShort, bool kIsAskew = false>
+// that are short share their sectors with others, and may have no second pack in a whole wave. kAskew has a
+// bit for each input that may lie at any distance from the packs.
+template <class Share, class Held, bool kMayAdd, bool kIsShort, unsigned kAskew = 0>
 struct Columns {
   using Params = NormBackwardParams;
   using A = typename Share::A;
@@ -19,11 +19,15 @@ struct Columns {
   template <class Element>
   using Packs = typename Share::template Packs<Element>;
   static constexpr int kWidth = Share::kWidth, kPacks = Share::kPacks;
-  static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && !kIsAskew && kWidth > 1;  // given registers
+  static constexpr bool kWidensOnce = !kMayAdd && !kIsShort && !kAskew && kWidth > 1;  // given registers
 
-  Packs<T> grad, loading_grad;
-  std::conditional_t<kIsAskew, gpu::AskewPacks<Sum, kWidth, kPacks>, Packs<Sum>> loading_x;
-  Packs<Sum> grad_sum;
+  template <int kOperand>
+  using Loading = typename Share::template Loading<kOperand, (kAskew >> kOperand & 1)>;
+
+  Loading<Params::kGrad> loading_grad;
+  Loading<Params::kSum> loading_x;
+  Loading<Params::kGradSum> loading_grad_sum;
+  Packs<T> grad;
   Packs<std::conditional_t<kWidensOnce, A, Sum>> x;
   Packs<Held> weights;
   Array<A, kWidth> gains[kPacks];
@@ -43,12 +47,8 @@ struct Columns {
   }
 
   __device__ __forceinline__ void load(const Share& share) {
-    loading_grad = share.template load<Params::kGrad>();
-    if constexpr (kIsAskew) {
-      loading_x = share.load_askew_from(share.template address<Params::kSum>(0));
-    } else {
-      loading_x = share.template load<Params::kSum>();
-    }
+    loading_grad = start_loading<Params::kGrad>(share);
+    loading_x = start_loading<Params::kSum>(share);
   }
 
   // Turns to the row that was loaded last.
@@ -60,7 +60,7 @@ struct Columns {
       x[p] = x[p].of(loaded_x[p]);
       if constexpr (kWidensOnce) x[p].stay_wide();
     }
-    if constexpr (kMayAdd) grad_sum = share.only_if(has_grad_sum).template load<Params::kGradSum>();
+    if constexpr (kMayAdd) loading_grad_sum = start_loading<Params::kGradSum>(share.only_if(has_grad_sum));
   }
 
   // As NormSlope takes them. Packs that it lacks hold zeros.
@@ -82,6 +82,7 @@ struct Columns {
   __device__ __forceinline__ void write(const NormSlope<A>& slope, const Norm<A>& norm, const Share& share) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) weights[p].stay_packed(), grad[p].stay_packed(), x[p].stay_packed();
+    const Packs<Sum> grad_sum = loading_grad_sum;
     share.for_each_visible([&](int p) {
       const auto grad_x = gpu::each_of<kWidth>([&](int i) {
         grad_weight[p][i] += slope.of_weight(grad[p][i], x[p][i]);
@@ -100,6 +101,12 @@ struct Columns {
     for (int p = 0; p < kPacks; ++p) {  // for_each_visible would branch between them
       if (kIsShort && share.sees(p)) grad[p].store(share.template address<Params::kGradX>(p));
     }
+  }
+
+ private:
+  template <int kOperand>
+  static __device__ __forceinline__ Loading<kOperand> start_loading(const Share& share) {
+    return share.template load<kOperand, (kAskew >> kOperand & 1)>();
   }
 };
 
