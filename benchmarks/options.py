@@ -9,6 +9,7 @@ from torch import Tensor
 import infini_ops
 from backward import RMSNormBackward
 from infini_ops._check import exact
+from infini_ops._check.serving import RoPEAndCache
 from infini_ops._check.workloads import (
     CausalSoftmax,
     GeGLU,
@@ -137,3 +138,32 @@ class SlicedRMSNorm(RMSNorm):
 
 class SlicedRMSNormBackward(SlicedRMSNorm, RMSNormBackward):
     pass
+
+
+class SlicedGradientRMSNormBackward(RMSNormBackward):
+    """The gradient is such a slice, as the backward of torch.cat makes it."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, gradient of {self.width + SlicedRMSNorm.GAP} columns"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        grad = SlicedRMSNorm(self.rows, self.width).input_x(dtype, device)
+        return grad, *super().inputs(dtype, device)[1:]
+
+
+class HeadMajorRoPEAndCache(RoPEAndCache):
+    """A page holds its tokens head by head."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, head-major"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return tuple(
+            tensor.transpose(1, 2).contiguous().transpose(1, 2) if tensor.dim() == 4 else tensor
+            for tensor in super().inputs(dtype, device)
+        )
+
+    def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
+        cache[slots // self.PAGE, slots % self.PAGE] = heads

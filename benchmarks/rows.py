@@ -22,7 +22,9 @@ from infini_ops._check.workloads import (
 )
 from options import (
     ClampedSwiGLU,
+    HeadMajorRoPEAndCache,
     ProjectedRoPE,
+    SlicedGradientRMSNormBackward,
     SlicedRMSNorm,
     SlicedRMSNormBackward,
     TanhGeGLU,
@@ -105,9 +107,11 @@ LAYOUT_ROWS: list[Workload] = [
     CausalSoftmaxBackward(64, 777, 777),
     *(kind(8192, width) for kind in (RMSNorm, RMSNormBackward) for width in (2880, 5120)),
     *(kind(8192, width) for kind in (SlicedRMSNorm, SlicedRMSNormBackward) for width in (2880, 5121)),
+    SlicedGradientRMSNormBackward(8192, 5120),
     AddRMSNorm(8192, 5120),
     RoPEAndCache(8192, 32, 8, 128, is_normed=True),
     *(RoPEAndCache(8192, 32, 8, 129, is_normed) for is_normed in (False, True)),
+    *(HeadMajorRoPEAndCache(8192, 32, 8, dim, is_normed=True) for dim in (128, 129)),
     *(
         RoPEAndCache(*sizes, True, True)
         for sizes in [(32768, 8, 1, 128), (32768, 14, 2, 64), (4096, 32, 32, 80)]

@@ -33,7 +33,14 @@ from infini_ops._check.workloads import (
     RoPE,
     SwiGLU,
 )
-from options import ClampedSwiGLU, ProjectedRoPE, TanhGeGLU, WindowedSoftmax
+from options import (
+    ClampedSwiGLU,
+    HeadMajorRoPEAndCache,
+    ProjectedRoPE,
+    SlicedGradientRMSNormBackward,
+    TanhGeGLU,
+    WindowedSoftmax,
+)
 from small_models import counting_our_operators, expected_counts, padded_batch, small_model
 from sweep import SWEEP_ROWS
 
@@ -49,7 +56,7 @@ WORKLOADS = [
     *(kind(5, 4, 2, 16) for kind in (RoPE, RoPEBackward)),
     RoPE(5, 4, 0, 16),
     *(ProjectedRoPE(5, 4, 2, 16, algo, turning) for algo in RoPEAlgo for turning in (8, 16)),
-    *(kind(5, 24) for kind in (RMSNorm, AddRMSNorm, RMSNormBackward)),
+    *(kind(5, 24) for kind in (RMSNorm, AddRMSNorm, RMSNormBackward, SlicedGradientRMSNormBackward)),
     RMSNormBackward(5, 24, adds=True),
 ]
 
@@ -75,7 +82,14 @@ def test_the_in_place_call_overwrites_its_inputs_with_the_formula(workload, devi
 
 @pytest.mark.parametrize(
     "workload",
-    [QuantisedSwiGLU(5, 24), *(RoPEAndCache(21, 4, 2, 16, *options) for options in [(), (True, True)])],
+    [
+        QuantisedSwiGLU(5, 24),
+        *(
+            kind(21, 4, 2, 16, *options)
+            for kind in (RoPEAndCache, HeadMajorRoPEAndCache)
+            for options in [(), (True, True)]
+        ),
+    ],
     ids=repr,
 )
 def test_the_contenders_of_a_serving_row_compute_the_formula(workload, device):

@@ -150,8 +150,11 @@ class RoPEAndCache(Workload):
     def store(self, k: Tensor, v: Tensor, inputs: Tensors) -> Tensors:
         *_, k_cache, v_cache, slots, _, scale = inputs
         for cache, x in ((k_cache, k), (v_cache, v)):
-            cache.flatten(0, 1)[slots] = saturated(x.float() / scale).to(FLOAT8) if self.is_float8 else x
+            self.put(cache, slots, saturated(x.float() / scale).to(FLOAT8) if self.is_float8 else x)
         return k_cache, v_cache
+
+    def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
+        cache.flatten(0, 1)[slots] = heads
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
         qkv, positions, sin, cos, k_cache, _, slots, weight, scale = inputs
@@ -161,7 +164,7 @@ class RoPEAndCache(Workload):
 
         def cached(x: Tensor) -> Tensor:
             cache = torch.zeros_like(k_cache, dtype=torch.float64)
-            cache.flatten(0, 1)[slots] = saturated(x.double() / scale) if self.is_float8 else x.double()
+            self.put(cache, slots, saturated(x.double() / scale) if self.is_float8 else x.double())
             return cache
 
         return q, k, exact.Exact(cached(k.value), cached(torch.as_tensor(k.terms))), exact.Exact(cached(v))
