@@ -9,7 +9,6 @@ from torch import Tensor
 import infini_ops
 from backward import RMSNormBackward
 from infini_ops._check import exact
-from infini_ops._check.serving import RoPEAndCache
 from infini_ops._check.workloads import (
     CausalSoftmax,
     GeGLU,
@@ -150,20 +149,3 @@ class SlicedGradientRMSNormBackward(RMSNormBackward):
     def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
         grad = SlicedRMSNorm(self.rows, self.width).input_x(dtype, device)
         return grad, *super().inputs(dtype, device)[1:]
-
-
-class HeadMajorRoPEAndCache(RoPEAndCache):
-    """A page holds its tokens head by head."""
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}, head-major"
-
-    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
-        return tuple(
-            tensor.transpose(1, 2).contiguous().transpose(1, 2) if tensor.dim() == 4 else tensor
-            for tensor in super().inputs(dtype, device)
-        )
-
-    def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
-        cache[slots // self.PAGE, slots % self.PAGE] = heads

@@ -8,7 +8,7 @@ from backward import (
     SwiGLUBackward,
 )
 from infini_ops import RoPEAlgo
-from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
+from infini_ops._check.serving import HeadMajorRoPEAndCache, QuantisedSwiGLU, RoPEAndCache
 from infini_ops._check.workloads import (
     AddRMSNorm,
     CausalSoftmax,
@@ -22,7 +22,6 @@ from infini_ops._check.workloads import (
 )
 from options import (
     ClampedSwiGLU,
-    HeadMajorRoPEAndCache,
     ProjectedRoPE,
     SlicedGradientRMSNormBackward,
     SlicedRMSNorm,

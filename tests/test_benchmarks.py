@@ -21,7 +21,7 @@ from backward import (
 from helpers import assert_accurate
 from infini_ops import RoPEAlgo
 from infini_ops._check import timing
-from infini_ops._check.serving import QuantisedSwiGLU, RoPEAndCache
+from infini_ops._check.serving import HeadMajorRoPEAndCache, QuantisedSwiGLU, RoPEAndCache
 from infini_ops._check.workloads import (
     AddRMSNorm,
     CausalSoftmax,
@@ -35,7 +35,6 @@ from infini_ops._check.workloads import (
 )
 from options import (
     ClampedSwiGLU,
-    HeadMajorRoPEAndCache,
     ProjectedRoPE,
     SlicedGradientRMSNormBackward,
     TanhGeGLU,

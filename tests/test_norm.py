@@ -267,11 +267,21 @@ def test_gradients_that_are_aligned_otherwise_than_the_result(width, residual_dt
 
 @pytest.mark.gpu
 @each_residual
-def test_gradients_that_cat_splits_off(residual_dtype, dtype):
+@pytest.mark.parametrize("width", [65, 577, 4096])
+def test_gradients_that_all_rows_share(width, residual_dtype, dtype):
+    rows = operands((901, width), dtype, "cuda", residual_dtype)
+    grads = [strided(x.shape, (0, 1), x.dtype, "cuda", offset=1) for x in rows]
+    check(rows, wide(width, dtype, "cuda"), grads)
+
+
+@pytest.mark.gpu
+@each_residual
+@pytest.mark.parametrize("used", [1, 2], ids=["y", "all results"])
+def test_gradients_that_cat_splits_off(used, residual_dtype, dtype):
     rows = [x.requires_grad_() for x in operands((37, 5, 577), dtype, "cuda", residual_dtype)]
     weight = wide(577, dtype, "cuda")
     outputs = forward(rows, weight)
-    joined = [torch.cat([y.new_zeros(37, 5, 3), y], -1) for y in outputs]
+    joined = [torch.cat([y.new_zeros(37, 5, 3), y], -1) for y in outputs[:used]]
     grads = [wide(y.shape, y.dtype, "cuda") for y in joined]
     normed = (outputs[1] if residual_dtype else rows[0]).detach()
     of_y, *of_sum = (grad[..., 3:] for grad in grads)

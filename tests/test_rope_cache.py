@@ -141,6 +141,14 @@ def test_narrow_packs_and_head_major_caches(dim, v_dim, heads, tokens, float8, d
         call.check()
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [75, 150])
+def test_many_tokens_with_narrow_packs_and_gaps_between_heads(dim, dtype):
+    call = CacheCall(dtype, "cuda", tokens=4003, heads=(33, 7), dim=dim, normed="qk", pages=1001)
+    call.q = strided(call.q.shape, (33 * 152, 152, 1), dtype, "cuda")
+    call.check()
+
+
 @each_kernel
 def test_float32_tables_and_weights_with_an_offset(dim, dtype, device):
     call = CacheCall(dtype, device, dim=dim, normed="qk")

@@ -154,6 +154,7 @@ class RoPEAndCache(Workload):
         return k_cache, v_cache
 
     def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
+        """With one index, which spares the peers a division."""
         cache.flatten(0, 1)[slots] = heads
 
     def expected(self, *inputs: Tensor) -> tuple[exact.Exact, ...]:
@@ -168,3 +169,20 @@ class RoPEAndCache(Workload):
             return cache
 
         return q, k, exact.Exact(cached(k.value), cached(torch.as_tensor(k.terms))), exact.Exact(cached(v))
+
+
+class HeadMajorRoPEAndCache(RoPEAndCache):
+    """A page holds its tokens head by head."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, head-major"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return tuple(
+            tensor.transpose(1, 2).contiguous().transpose(1, 2) if tensor.dim() == 4 else tensor
+            for tensor in super().inputs(dtype, device)
+        )
+
+    def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
+        cache[slots // self.PAGE, slots % self.PAGE] = heads

@@ -13,7 +13,7 @@ from torch import Tensor
 import infini_ops
 
 from . import exact
-from .serving import RoPEAndCache
+from .serving import HeadMajorRoPEAndCache, RoPEAndCache
 from .workloads import random_tensor
 
 Comparisons = Iterator[tuple[exact.Exact, Tensor]]
@@ -127,8 +127,8 @@ def _norm(kind: str, packs: float, step: int, batch: int, random: Random) -> Com
         )
 
 
-def _rope_and_cache(dim: int, kv_heads: int, algo: int, is_float8: bool, random: Random) -> Comparisons:
-    workload, like = RoPEAndCache(5, 3, kv_heads, dim, True, is_float8, algo), random()
+def _rope_and_cache(workload: RoPEAndCache, random: Random) -> Comparisons:
+    like = random()
     inputs = workload.inputs(like.dtype, like.device)
     yield from zip(workload.expected(*inputs), workload.ours(*inputs), strict=True)
 
@@ -204,8 +204,11 @@ def variants() -> Iterator[Variant]:
 
     # Chunks of full packs; staged packs of 8, 4 and 2 elements; the flat kernel; single elements.
     dims = [96, 120, 100, 150, 75, 514]
-    for dim, kv_heads, algo, is_float8 in itertools.product(dims, [1, 2], infini_ops.RoPEAlgo, [False, True]):
-        details = f"{kv_heads} KV heads of {dim} channels, {algo.name}" + ", float8" * is_float8
-        yield Variant(
-            "rope_and_cache_", details, functools.partial(_rope_and_cache, dim, kv_heads, algo, is_float8)
-        )
+    layouts = [(RoPEAndCache, dim, kv_heads) for dim in dims for kv_heads in [1, 2]]
+    layouts += [(HeadMajorRoPEAndCache, 75, 3)]
+    for (layout, dim, kv_heads), algo, is_float8 in itertools.product(
+        layouts, infini_ops.RoPEAlgo, [False, True]
+    ):
+        workload = layout(5, 3, kv_heads, dim, True, is_float8, algo)
+        details = f"{workload.name.partition(' ')[2]}, {algo.name}"
+        yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, workload))

@@ -38,7 +38,7 @@ void launch_aligned(const Params& params, GpuTarget target) {
 // Returns false, and does nothing, if the call does not suit it.
 template <class T, class Sum, int kEdges, unsigned kAskew>
 bool launch_askew(const Params& params, GpuTarget target) {
-  using Elements = typename Backward<T, Sum>::Elements;
+  using Elements = typename NormBackwardProgram<T, Sum>::Elements;
   constexpr bool kMayAdd = kAskew >> Params::kGradSum & 1;
   if ((params.has_grad_sum && !kMayAdd) || !gpu::moves_in_packs<Elements>(params.rows, kAskew)) return false;
   launch_backward<T, Sum, Acc<T>, Elements::kWidth, 2, kEdges, kMayAdd, kAskew>(params, target);
@@ -60,8 +60,8 @@ bool launch_any_askew(const Params& params, GpuTarget target) {
 }
 
 template <class T, class Sum, int kEdges>
-void backward_with_edges(const Params& params, GpuTarget target) {
-  using Elements = typename Backward<T, Sum>::Elements;
+void choose_loads(const Params& params, GpuTarget target) {
+  using Elements = typename NormBackwardProgram<T, Sum>::Elements;
   if (gpu::moves_in_packs<Elements>(params.rows))
     return launch_aligned<T, Sum, Elements::kWidth, kEdges>(params, target);
   if constexpr (Elements::kWidth > 2) {  // float64's elements are wide enough
@@ -72,16 +72,15 @@ void backward_with_edges(const Params& params, GpuTarget target) {
 
 template <class T, class Sum>
 void backward(const Params& params, GpuTarget target) {
-  using Elements = typename Backward<T, Sum>::Elements;
+  using Elements = typename NormBackwardProgram<T, Sum>::Elements;
   gpu::PackWidth<Elements::kWidth> width;
   must_suit_weight<T>(width, params.weight);
   if (width.is_full() && !gpu::has_edges<Elements>(params.rows))
-    return backward_with_edges<T, Sum, 0>(params, target);
+    return choose_loads<T, Sum, 0>(params, target);
   if constexpr (Elements::kWidth == 8) {
-    if (params.rows.columns <= gpu::kLongestWithTwoEdges)
-      return backward_with_edges<T, Sum, 2>(params, target);
+    if (params.rows.columns <= gpu::kLongestWithTwoEdges) return choose_loads<T, Sum, 2>(params, target);
   }
-  backward_with_edges<T, Sum, 1>(params, target);
+  choose_loads<T, Sum, 1>(params, target);
 }
 
 }  // namespace

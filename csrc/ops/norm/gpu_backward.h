@@ -11,7 +11,7 @@
 namespace infini {
 
 template <class T, class Sum>
-struct Backward {
+struct NormBackwardProgram {
   using A = Acc<T>;
   using Rows = NormBackwardParams::Rows;
   using Elements = gpu::Elements<T, Sum, T, Sum, Sum>;
@@ -40,10 +40,10 @@ inline constexpr int kRegisters =
 // Unless it has four packs, a thread has room for its next row too.
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges, bool kMayAdd, unsigned kAskew>
 __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWidth, kPacks, kEdges, kMayAdd>))
-    norm_backward_kernel(const gpu::WalkArgs<Backward<T, Sum>> args) {
+    norm_backward_kernel(const gpu::WalkArgs<NormBackwardProgram<T, Sum>> args) {
   using A = Acc<T>;
   using Params = NormBackwardParams;
-  using Program = Backward<T, Sum>;
+  using Program = NormBackwardProgram<T, Sum>;
   using Sums = typename Program::Sums;
   constexpr bool kLoadsAhead = kPacks == 2 || kWidth == 1;
   using Walk = gpu::Walk<Program, kWidth, kPacks, kEdges, /*kKeepsAddresses=*/kLoadsAhead>;
@@ -121,7 +121,7 @@ __global__ void INFINI_KERNEL_BOUNDS(gpu::kRequiredBlock, (kRegisters<Held, kWid
 template <class T, class Sum, class Held, int kWidth, int kPacks, int kEdges = 0, bool kMayAdd = true,
           unsigned kAskew = 0>
 void launch_backward(const NormBackwardParams& params, GpuTarget target) {
-  using Program = Backward<T, Sum>;
+  using Program = NormBackwardProgram<T, Sum>;
   using A = Acc<T>;
   const auto& rows = params.rows;
   const gpu::DeviceLimits limits = gpu::device_limits(target.device);

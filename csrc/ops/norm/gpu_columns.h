@@ -26,7 +26,7 @@ struct Columns {
 
   Loading<Params::kGrad> loading_grad;
   Loading<Params::kSum> loading_x;
-  Loading<Params::kGradSum> loading_grad_sum;
+  Loading<Params::kGradSum> loading_grad_sum{};
   Packs<T> grad;
   Packs<std::conditional_t<kWidensOnce, A, Sum>> x;
   Packs<Held> weights;
