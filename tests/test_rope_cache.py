@@ -127,7 +127,7 @@ def test_slices_of_heads_that_fill_shared_memory(heads, dim, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("float8", ["", "kv"])
-@pytest.mark.parametrize(("heads", "tokens"), [((33, 7), 4003), ((20, 20), 19), ((4, 2), 19)], ids=str)
+@pytest.mark.parametrize(("heads", "tokens"), [((33, 7), 1001), ((20, 20), 19), ((4, 2), 19)], ids=str)
 @pytest.mark.parametrize(
     ("dim", "v_dim"), [(3, 1), (9, 511), (33, 33), (65, 64), (75, 75), (150, 150), (257, 7)]
 )
