@@ -92,10 +92,10 @@ struct Share {
 
   template <int kOperand, bool kMayBeAskew = false>
   __device__ __forceinline__ Loading<kOperand, kMayBeAskew> load() const {
-    if constexpr (kMayBeAskew && kWidth > 1) {
-      return load_askew_from(address<kOperand>(0));
-    } else {
+    if constexpr (std::is_same_v<Loading<kOperand, kMayBeAskew>, Packs<Element<kOperand>>>) {
       return load_from(address<kOperand>(0), column_strides[kOperand]);
+    } else {
+      return load_askew_from(address<kOperand>(0));
     }
   }
 

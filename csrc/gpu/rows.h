@@ -38,24 +38,31 @@ int64_t place_of(const Rows& rows, int operand) {
   return reinterpret_cast<intptr_t>(rows.data[operand]) / Elements::bytes(operand);
 }
 
-// Whether each row is dense, and starts at the same distance from a pack boundary in all operands but those
-// with a bit in `may_be_askew`.
+// A bit for each operand whose rows start at another distance from a pack boundary than the first's. All bits
+// if any operand's rows are not dense.
 template <class Elements, class Rows>
-bool moves_in_packs(const Rows& rows, unsigned may_be_askew = 0) {
-  PackWidth<Elements::kWidth> width;
+unsigned askew_operands(const Rows& rows) {
+  unsigned operands = 0;
   for (int k = 0; k < Rows::kOperands; ++k) {
-    width.must_be_dense(rows.column_strides[k]);
-    if (may_be_askew >> k & 1) continue;
+    if (rows.column_strides[k] != 1) return ~0u;
+    PackWidth<Elements::kWidth> width;
     width.must_divide(place_of<Elements>(rows, k) - place_of<Elements>(rows, 0));
     for (const auto& dim : rows.layout.dims) width.must_divide(dim.strides[k] - dim.strides[0]);
+    operands |= !width.is_full() << k;
   }
-  return width.is_full();
+  return operands;
 }
 
-// Whether only that distance, in the operands from `first` on, keeps the rows from packs.
+template <class Elements, class Rows>
+bool moves_in_packs(const Rows& rows) {
+  return askew_operands<Elements>(rows) == 0;
+}
+
+// Whether some operands are askew, but none before `first`.
 template <class Elements, class Rows>
 bool has_askew_inputs(const Rows& rows, int first) {
-  return moves_in_packs<Elements>(rows, ~0u << first) && !moves_in_packs<Elements>(rows);
+  const unsigned operands = askew_operands<Elements>(rows);
+  return operands != 0 && operands % (1u << first) == 0;
 }
 
 template <class Elements, class Rows>

@@ -37,10 +37,10 @@ void launch_aligned(const Params& params, GpuTarget target) {
 
 // Returns false, and does nothing, if the call does not suit it.
 template <class T, class Sum, int kEdges, unsigned kAskew>
-bool launch_askew(const Params& params, GpuTarget target) {
+bool launch_askew(const Params& params, unsigned askew, GpuTarget target) {
   using Elements = typename NormBackwardProgram<T, Sum>::Elements;
   constexpr bool kMayAdd = kAskew >> Params::kGradSum & 1;
-  if ((params.has_grad_sum && !kMayAdd) || !gpu::moves_in_packs<Elements>(params.rows, kAskew)) return false;
+  if ((params.has_grad_sum && !kMayAdd) || (askew & ~kAskew)) return false;
   launch_backward<T, Sum, Acc<T>, Elements::kWidth, 2, kEdges, kMayAdd, kAskew>(params, target);
   return true;
 }
@@ -48,24 +48,24 @@ bool launch_askew(const Params& params, GpuTarget target) {
 // Each input that may be askew costs a few percent, so the smallest set is tried first. Only rms_norm's sum
 // is the caller's tensor, and may be a slice.
 template <class T, class Sum, int kEdges>
-bool launch_any_askew(const Params& params, GpuTarget target) {
+bool launch_any_askew(const Params& params, unsigned askew, GpuTarget target) {
   constexpr unsigned kSum = 1 << Params::kSum, kGrad = 1 << Params::kGrad, kGradSum = 1 << Params::kGradSum;
   if constexpr (std::is_same_v<T, Sum>) {
-    if (launch_askew<T, Sum, kEdges, kSum>(params, target) ||
-        launch_askew<T, Sum, kEdges, kGrad>(params, target) ||
-        launch_askew<T, Sum, kEdges, kGrad | kSum>(params, target))
+    if (launch_askew<T, Sum, kEdges, kSum>(params, askew, target) ||
+        launch_askew<T, Sum, kEdges, kGrad>(params, askew, target) ||
+        launch_askew<T, Sum, kEdges, kGrad | kSum>(params, askew, target))
       return true;
   }
-  return launch_askew<T, Sum, kEdges, kGrad | kGradSum>(params, target);
+  return launch_askew<T, Sum, kEdges, kGrad | kGradSum>(params, askew, target);
 }
 
 template <class T, class Sum, int kEdges>
 void choose_loads(const Params& params, GpuTarget target) {
   using Elements = typename NormBackwardProgram<T, Sum>::Elements;
-  if (gpu::moves_in_packs<Elements>(params.rows))
-    return launch_aligned<T, Sum, Elements::kWidth, kEdges>(params, target);
+  const unsigned askew = gpu::askew_operands<Elements>(params.rows);
+  if (askew == 0) return launch_aligned<T, Sum, Elements::kWidth, kEdges>(params, target);
   if constexpr (Elements::kWidth > 2) {  // float64's elements are wide enough
-    if (launch_any_askew<T, Sum, kEdges>(params, target)) return;
+    if (launch_any_askew<T, Sum, kEdges>(params, askew, target)) return;
   }
   launch_backward<T, Sum, Acc<T>, 1, 8>(params, target);
 }
