@@ -8,7 +8,7 @@ from backward import (
     SwiGLUBackward,
 )
 from infini_ops import RoPEAlgo
-from infini_ops._check.serving import HeadMajorRoPEAndCache, QuantisedSwiGLU, RoPEAndCache
+from infini_ops._check.serving import HeadMajorRoPEAndCache, PaddedRoPEAndCache, QuantisedSwiGLU, RoPEAndCache
 from infini_ops._check.workloads import (
     AddRMSNorm,
     CausalSoftmax,
@@ -111,6 +111,7 @@ LAYOUT_ROWS: list[Workload] = [
     RoPEAndCache(8192, 32, 8, 128, is_normed=True),
     *(RoPEAndCache(8192, 32, 8, 129, is_normed) for is_normed in (False, True)),
     *(HeadMajorRoPEAndCache(8192, 32, 8, dim, is_normed=True) for dim in (128, 129)),
+    *(PaddedRoPEAndCache(8192, 32, 8, 129, is_normed) for is_normed in (False, True)),
     *(
         RoPEAndCache(*sizes, True, True)
         for sizes in [(32768, 8, 1, 128), (32768, 14, 2, 64), (4096, 32, 32, 80)]

@@ -112,6 +112,46 @@ def test_odd_heads_at_any_distance_from_a_pack(heads, dim, dtype):
         call.check()
 
 
+def large_call(dtype, device, heads, dim, **options):
+    """Large enough for the flat kernel to take it in spite of gaps between heads."""
+    tokens = 2**20 // (sum(heads) * dim) + 2
+    call = CacheCall(dtype, device, tokens=tokens, heads=heads, dim=dim, pages=tokens // PAGE + 1, **options)
+    call.slots[3::11] = -1
+    return call
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [31, 32, 33, 75, 129, 511])
+@pytest.mark.parametrize("heads", [(2, 1), (19, 3), (21, 22)], ids=str)
+@pytest.mark.parametrize("gaps", [(1, 1, 1), (7, 0, 2), (0, 8, 5), (0, 0, 3), (4, 70, 6)], ids=str)
+def test_gaps_between_heads_that_allow_no_packs(gaps, heads, dim, dtype):
+    for normed, float8 in [("", "v"), ("qk", "k")]:
+        call = large_call(dtype, "cuda", heads, dim, normed=normed, float8=float8)
+        for offset, (name, gap) in enumerate(zip("qkv", gaps, strict=True)):
+            shape = getattr(call, name).shape
+            strides = (shape[1] * (dim + gap) | 1, dim + gap, 1)
+            setattr(call, name, strided(shape, strides, dtype, "cuda", offset))
+        call.check()
+
+
+@pytest.mark.parametrize("dim", [64, 75])
+def test_interleaved_and_heads_first_projections(dim, dtype, device):
+    call = large_call(dtype, device, (13, 13), dim, normed="qk")
+    tokens = len(call.q)
+    call.q, call.k, call.v = strided((tokens, 13, 3, dim), None, dtype, device).unbind(2)
+    call.check()
+    call.q, call.k, call.v = strided((3, 13, tokens, dim), None, dtype, device).transpose(1, 2)
+    call.k_cache = call.k_cache.transpose(1, 2).contiguous().transpose(1, 2)
+    call.check()
+
+
+@pytest.mark.parametrize(("v_dim", "head_stride"), [(75, 0), (75, 1), (75, 67), (1, 3), (511, 513)])
+def test_heads_of_v_with_gaps_or_overlaps(v_dim, head_stride, dtype, device):
+    call = large_call(dtype, device, (5, 9), 75, v_dim=v_dim)
+    call.v = strided(call.v.shape, (9 * 513, head_stride, 1), dtype, device)
+    call.check()
+
+
 @each_kernel
 def test_a_head_with_nan_leaves_its_neighbours_alone(dim, dtype, device):
     call = CacheCall(dtype, device, dim=dim, normed="qk")
@@ -323,6 +363,20 @@ def test_rows_of_an_input_past_32_bits(name, dim, rotary_dim):
     near = getattr(call, name)
     buffer = near.new_empty(2**32 + 2**16)  # mostly never touched
     far = buffer.as_strided(near.shape, (2**31, *near.stride()[1:])).copy_(near)
+    written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
+    infini_ops.rope_and_cache_(**vars(call) | written)
+    call.check()
+    assert all(torch.equal(tensor, getattr(call, key)) for key, tensor in written.items())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["q", "k", "v"])
+@pytest.mark.parametrize(("heads", "head_stride"), [(3, 2**31), (33, 160_000_000)])
+def test_odd_heads_of_an_input_past_32_bits(name, heads, head_stride):
+    call = large_call(torch.float16, "cuda", (heads, heads), 65)
+    near = getattr(call, name)
+    buffer = near.new_empty((heads - 1) * head_stride + near.numel())  # mostly never touched
+    far = buffer.as_strided(near.shape, (65, head_stride, 1)).copy_(near)
     written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
     infini_ops.rope_and_cache_(**vars(call) | written)
     call.check()

@@ -18,20 +18,21 @@ struct Stretch {
 
   T* origin;
   int begin, end;
+  Lanes lanes;
 
-  static __device__ __forceinline__ Stretch of(T* first, int count) {
+  static __device__ __forceinline__ Stretch of(T* first, int count, Lanes lanes = {}) {
     const auto address = reinterpret_cast<uintptr_t>(first);
     const int begin = address / sizeof(T) % kWidth;
     T* origin = reinterpret_cast<T*>(address & -(kWidth * sizeof(T)));
     forget_origin(origin);  // or each use would work it out anew
-    return {origin, begin, begin + count};
+    return {origin, begin, begin + count, lanes};
   }
 
   __device__ __forceinline__ int count() const { return end - begin; }
 
   // Calls visit(index) for each of the thread's packs.
   template <class Visit>
-  __device__ __forceinline__ void for_packs(Visit visit, Lanes lanes = {}) const {
+  __device__ __forceinline__ void for_packs(Visit visit) const {
     const Body<int> packs = body();
 #pragma unroll 1
     for (int i = packs.begin + lanes.own * kWidth; i < packs.end; i += lanes.count * kWidth) visit(i);
@@ -39,14 +40,14 @@ struct Stretch {
 
   // Likewise, if it has an element of the edge.
   template <class Visit>
-  __device__ __forceinline__ void for_edge(Visit visit, Lanes lanes = {}) const {
+  __device__ __forceinline__ void for_edge(Visit visit) const {
     const int i = body().beside_packs(begin + lanes.own);
     if (i < end) visit(i);
   }
 
   // A line for each thread, of the stretch that lies `further` on.
   __device__ __forceinline__ void prefetch(int64_t further) const {
-    const int i = begin + threadIdx.x * (kLineBytes / sizeof(T));
+    const int i = begin + lanes.own * (kLineBytes / sizeof(T));
     if (i < end) gpu::prefetch(origin + further + i);
   }
 

@@ -186,3 +186,20 @@ class HeadMajorRoPEAndCache(RoPEAndCache):
 
     def put(self, cache: Tensor, slots: Tensor, heads: Tensor) -> None:
         cache[slots // self.PAGE, slots % self.PAGE] = heads
+
+
+class PaddedRoPEAndCache(RoPEAndCache):
+    """The projection has a gap after each head."""
+
+    GAP = 2
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, of {self.dim + self.GAP} channels"
+
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        qkv, *rest = super().inputs(dtype, device)
+        return torch.nn.functional.pad(qkv, (0, self.GAP)), *rest
+
+    def split(self, qkv: Tensor) -> Tensors:
+        return super().split(qkv[..., : self.dim])

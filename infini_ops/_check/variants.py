@@ -13,7 +13,7 @@ from torch import Tensor
 import infini_ops
 
 from . import exact
-from .serving import HeadMajorRoPEAndCache, RoPEAndCache
+from .serving import HeadMajorRoPEAndCache, PaddedRoPEAndCache, RoPEAndCache
 from .workloads import random_tensor
 
 Comparisons = Iterator[tuple[exact.Exact, Tensor]]
@@ -204,11 +204,12 @@ def variants() -> Iterator[Variant]:
 
     # Chunks of full packs; staged packs of 8, 4 and 2 elements; the flat kernel; single elements.
     dims = [96, 120, 100, 150, 75, 514]
-    layouts = [(RoPEAndCache, dim, kv_heads) for dim in dims for kv_heads in [1, 2]]
-    layouts += [(HeadMajorRoPEAndCache, 75, 3)]
-    for (layout, dim, kv_heads), algo, is_float8 in itertools.product(
+    layouts = [(RoPEAndCache, 5, dim, kv_heads) for dim in dims for kv_heads in [1, 2]]
+    layouts += [(HeadMajorRoPEAndCache, 5, 75, 3)]
+    layouts += [(PaddedRoPEAndCache, 1600, 75, 3)]  # enough tokens for the flat kernel to cross gaps
+    for (layout, tokens, dim, kv_heads), algo, is_float8 in itertools.product(
         layouts, infini_ops.RoPEAlgo, [False, True]
     ):
-        workload = layout(5, 3, kv_heads, dim, True, is_float8, algo)
+        workload = layout(tokens, 3, kv_heads, dim, True, is_float8, algo)
         details = f"{workload.name.partition(' ')[2]}, {algo.name}"
         yield Variant("rope_and_cache_", details, functools.partial(_rope_and_cache, workload))

@@ -64,12 +64,23 @@ void run_staged(const Params& params, int lanes, GpuTarget target) {
               StagedArgs<T>::of(params, plan), /*cluster=*/1, shared_bytes);
 }
 
+// `width` is that of the packs which the call would otherwise take.
+template <class T>
+bool prefers_flat(const Params& params, int width) {
+  const bool is_large = params.tokens * params.elements_in_token() > 1 << 20;
+  // Between gaps it moves one head after another, so it starts late, and pays for each head's edges.
+  if (params.has_gaps()) return width == 1 && is_large && params.parts[Params::kQ].channels >= 32;
+  // The narrowest packs take too many instructions for a large call, but start sooner.
+  return width == 1 || (is_large && width * sizeof(T) <= 4);
+}
+
 // Returns false, and does nothing, if the call does not suit it.
 template <class T>
 bool run_flat(const Params& params, GpuTarget target) {
   const auto plan = FlatPlan::of<T>(params, gpu::device_limits(target.device));
   if (!plan) return false;
-  gpu::launch(flat_rope_cache_kernel<T>, plan->blocks, dim3(plan->lanes, plan->teams), target,
+  const auto kernel = params.has_gaps() ? flat_rope_cache_kernel<T, true> : flat_rope_cache_kernel<T, false>;
+  gpu::launch(kernel, plan->blocks, dim3(plan->lanes, plan->teams), target,
               FlatCacheArgs<T>::of(params, *plan), /*cluster=*/1, plan->teams * plan->team_bytes);
   return true;
 }
@@ -90,10 +101,7 @@ void rope_and_cache(const Params& params, GpuTarget target) {
 
   const bool suits_stage = width.value() > 1 && StagedPlan::suits(params, lanes);
   if constexpr (sizeof(T) < 8) {  // float64's elements are wide enough
-    // The narrowest packs take too many instructions for a large call, but start sooner.
-    const bool is_slow =
-        width.value() * sizeof(T) <= 4 && params.tokens * params.elements_in_token() > 1 << 20;
-    if ((!suits_stage || is_slow) && run_flat<T>(params, target)) return;
+    if (prefers_flat<T>(params, suits_stage ? width.value() : 1) && run_flat<T>(params, target)) return;
   }
   if (!suits_stage) return run_chunked<T, 1>(params, channels, target);
   gpu::visit_power_of_two<kFull / 2>(width.value() / 2, [&](auto pairs) {

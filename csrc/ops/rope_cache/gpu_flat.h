@@ -1,6 +1,6 @@
-// rope_and_cache_ for adjacent heads that allow no wide packs, mostly because their size is odd. A team
-// copies a stretch of heads to shared memory in packs that ignore where a head ends, works on its elements
-// there, and copies it out again.
+// rope_and_cache_ for heads that allow no wide packs, mostly because their size is odd. A team copies them to
+// shared memory in packs that ignore where adjacent heads meet, works on their elements there, and copies
+// them out again.
 #pragma once
 
 #include "gpu/reduce.h"
@@ -14,14 +14,15 @@ template <class T>
 using FlatCacheArgs = CacheArgs<T, FlatPlan>;
 
 // A few lanes add up each head. All threads of the block must call it.
-template <class T>
-__device__ __forceinline__ void find_inverses(const FlatTeam<T>& team, bool works, int channels,
+template <class T, bool kHasGaps>
+__device__ __forceinline__ void find_inverses(const FlatTeam<T, kHasGaps>& team, bool works, int channels,
                                               const FlatCacheArgs<T>& args) {
   constexpr int kQ = RopeCacheParams::kQ, kK = RopeCacheParams::kK;
   const int summers = 1 << args.plan.log_summers, summer = threadIdx.x & (summers - 1);
   const int head = threadIdx.x >> args.plan.log_summers, head_in_k = head - args.plan.heads[kQ];
   const bool is_k = head_in_k >= 0;
-  const int begin = is_k ? team.own[kK].begin + head_in_k * channels : team.own[kQ].begin + head * channels;
+  const int begin =
+      is_k ? team.own[kK].begin + head_in_k * team.pitch(kK) : team.own[kQ].begin + head * team.pitch(kQ);
   const bool has_head = works && begin < (is_k ? team.own[kK].end : team.own[kQ].end);
   Acc<T> squares = 0;
   if (has_head)
@@ -32,14 +33,14 @@ __device__ __forceinline__ void find_inverses(const FlatTeam<T>& team, bool work
 }
 
 // Padding, and a team past the last, only keep to the block's barriers and shuffles.
-template <class T>
+template <class T, bool kHasGaps>
 __global__ void INFINI_KERNEL_BOUNDS(FlatPlan::kMostThreads, 64)
     flat_rope_cache_kernel(const FlatCacheArgs<T> args) {
   constexpr int kQ = RopeCacheParams::kQ, kK = RopeCacheParams::kK, kV = RopeCacheParams::kV;
   using A = Acc<T>;
   using Sides = TokenSides<T, uint32_t>;
   const RopeCacheParams params = narrowed(args.params);
-  const FlatTeam<T> team(params, args.plan);
+  const FlatTeam<T, kHasGaps> team(params, args.plan);
   const int lane = threadIdx.x, channels = params.parts[kQ].channels, pairs = params.angles.pairs;
   const ChannelPair pair(lane, pairs, channels, params.pairing);
   const uint32_t ahead = args.plan.tokens_ahead;
@@ -82,7 +83,7 @@ __global__ void INFINI_KERNEL_BOUNDS(FlatPlan::kMostThreads, 64)
 #pragma unroll
   for (int p = kQ; p <= kK; ++p) {
     if (!works) continue;
-    const AdjacentHeads<T> heads = team.copied_heads(p);
+    const SharedHeads<T> heads = team.copied_heads(p);
     if (params.parts[p].is_normed()) {
       const Array<A, 2> gains{args.norm.gain(weights[p][0]), args.norm.gain(weights[p][1])};
       pair.norm_and_turn(heads, team.inverses() + p * args.plan.heads[kQ], gains, angles);

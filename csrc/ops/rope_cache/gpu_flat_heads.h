@@ -1,6 +1,7 @@
-// What the flat kernel computes on adjacent heads in shared memory.
+// Heads in the flat kernel's shared memory, and what it computes on them.
 #pragma once
 
+#include "gpu/stretch.h"
 #include "ops/norm/arithmetic.h"
 #include "ops/rope/gpu_chunk.h"
 
@@ -29,10 +30,26 @@ __device__ __forceinline__ Acc<T> squares_in(const T* packs, int begin, int chan
 }
 
 template <class T>
-struct AdjacentHeads {
+struct SharedHeads {
   T* first;
-  int elements;
-  int channels;  // of one
+  int elements;  // a pitch for each head
+  int channels;
+  int pitch;  // from one head to the next
+
+  // Calls visit(first element, count, offset, lanes) for each run that is also dense where heads lie
+  // `head_stride` apart. Between gaps, the team splits into crews that each take a head.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_run(int64_t head_stride, Visit visit) const {
+    if (pitch == channels && (head_stride == channels || elements <= channels))
+      return visit(first, elements, 0, gpu::Lanes{});
+
+    constexpr unsigned kInCrew = gpu::Stretch<T>::kFewestLanes;
+    const unsigned crews = blockDim.x / kInCrew, crew = threadIdx.x / kInCrew;
+    if (crew >= crews) return;
+#pragma unroll 1
+    for (int head = crew; head * pitch < elements; head += crews)
+      visit(first + head * pitch, channels, head * head_stride, gpu::Lanes{threadIdx.x % kInCrew, kInCrew});
+  }
 };
 
 // The two channels that a lane has in each head. Past those that turn they are neighbours, and the last of an
@@ -60,13 +77,13 @@ struct ChannelPair {
   }
 
   template <class T, class A>
-  __device__ __forceinline__ void turn(AdjacentHeads<T> heads, const ChunkAngles<A, 1>& angles) const {
+  __device__ __forceinline__ void turn(SharedHeads<T> heads, const ChunkAngles<A, 1>& angles) const {
     if (turns) update(heads, [&](int, A& a, A& b) { rotate(a, b, angles.sin[0], angles.cos[0]); });
   }
 
   // The gains are turned once, which saves each head two multiplications.
   template <class T, class A>
-  __device__ __forceinline__ void norm_and_turn(AdjacentHeads<T> heads, const A* inverses, Array<A, 2> gains,
+  __device__ __forceinline__ void norm_and_turn(SharedHeads<T> heads, const A* inverses, Array<A, 2> gains,
                                                 const ChunkAngles<A, 1>& angles) const {
     if (low > high) return;
     A a_to_a = gains[0], a_to_b = 0, b_to_a = 0, b_to_b = gains[1];
@@ -84,25 +101,25 @@ struct ChannelPair {
  private:
   // Calls change(head, its low value, its high value) for each, and stores what that leaves.
   template <class T, class Change>
-  __device__ __forceinline__ void update(AdjacentHeads<T> heads, Change change) const {
+  __device__ __forceinline__ void update(SharedHeads<T> heads, Change change) const {
     T *lows = heads.first + low, *highs = heads.first + high;
     int head = 0, left = heads.elements;
-    const int channels = heads.channels;
+    const int pitch = heads.pitch;
     const auto in_steps_of = [&](auto count) {
       constexpr int kHeads = decltype(count)::value;
 #pragma unroll 1
-      for (; left >= kHeads * channels; left -= kHeads * channels, head += kHeads) {
+      for (; left >= kHeads * pitch; left -= kHeads * pitch, head += kHeads) {
         const auto results = gpu::each_of<kHeads>([&](int h) {
-          Array<Acc<T>, 2> values{gpu::load_one(lows + h * channels), gpu::load_one(highs + h * channels)};
+          Array<Acc<T>, 2> values{gpu::load_one(lows + h * pitch), gpu::load_one(highs + h * pitch)};
           change(head + h, values[0], values[1]);
           return values;
         });
 #pragma unroll
         for (int h = 0; h < kHeads; ++h) {
-          gpu::store_one(results[h][0], lows + h * channels);
-          gpu::store_one(results[h][1], highs + h * channels);
+          gpu::store_one(results[h][0], lows + h * pitch);
+          gpu::store_one(results[h][1], highs + h * pitch);
         }
-        lows += kHeads * channels, highs += kHeads * channels;
+        lows += kHeads * pitch, highs += kHeads * pitch;
       }
     };
     in_steps_of(std::integral_constant<int, 4>{}), in_steps_of(std::integral_constant<int, 1>{});

@@ -18,6 +18,7 @@ struct FlatPlan {
 
   gpu::Divisor slices;  // of a token
   int heads[kParts];    // of a slice; the last ones may have fewer
+  int pitches[kParts];  // of heads in shared memory, where each is aligned as in its input
   int copy_at[kParts];  // in bytes of a team's shared memory, which starts with the norm's factors
   int team_bytes;
   int log_summers;        // of the lanes that add up one head's squares
@@ -30,7 +31,7 @@ struct FlatPlan {
   static std::optional<FlatPlan> of(const RopeCacheParams& params, const gpu::DeviceLimits& limits) {
     // Heads share a thread's fixed instructions, but a brief call has to wait for its last thread.
     constexpr int kMostHeads = 4 * gpu::kFullWidth<T>;
-    static_assert((kMostHeads + 2) * (kMostChannels + 8) * sizeof(T) <= gpu::kMostSharedBytes);
+    static_assert((kMostHeads + 2) * (kMostChannels + 16) * sizeof(T) <= gpu::kMostSharedBytes);
     const int in_slice = params.tokens * params.elements_in_token() > 1 << 19 ? kMostHeads : kMostHeads / 3;
     const auto& [q, k, v] = params.parts;
     const int64_t slices = ceil_div<int64_t>(q.count + k.count + v.count, in_slice);
@@ -41,13 +42,16 @@ struct FlatPlan {
     const int summed = plan.heads[params.kQ] + plan.heads[params.kK];
     plan.reserve(summed * sizeof(Acc<T>));
     for (int p = 0; p < kParts; ++p) {
-      const int furthest_end = gpu::kFullWidth<T> - 1 + plan.heads[p] * params.parts[p].channels;
+      const Projection& part = params.parts[p];
+      plan.pitches[p] = part.channels + (part.gap() & (gpu::kFullWidth<T> - 1));
+      const int furthest_end = gpu::kFullWidth<T> - 1 + plan.heads[p] * plan.pitches[p];
       plan.copy_at[p] = plan.reserve(furthest_end * sizeof(T));
     }
 
     // Only a norm changes the last of an odd number of channels.
     const int lanes_in_head = (q.channels + (q.is_normed() || k.is_normed())) / 2;
-    plan.shape_block(std::max({lanes_in_head, summed, gpu::Stretch<T>::kFewestLanes}));
+    const int fewest_crews = params.has_gaps() ? 2 : 1;
+    plan.shape_block(std::max({lanes_in_head, summed, fewest_crews * gpu::Stretch<T>::kFewestLanes}));
     const int packs_in_head = q.channels / gpu::kFullWidth<T>;
     const int most_summers = std::min({plan.lanes / summed, packs_in_head, gpu::kShuffleLanes / kMostTeams});
     while (2 << plan.log_summers <= most_summers) ++plan.log_summers;
@@ -63,14 +67,11 @@ struct FlatPlan {
     const double threads = static_cast<double>(params.tokens) * slices * kMostThreads;
     return q.channels > 0 && std::max(q.channels, v.channels) <= kMostChannels && threads <= INT32_MAX &&
            params.elements_in_token() <= INT32_MAX && can_be_narrowed(params) &&
-           std::all_of(params.parts, params.parts + kParts, has_suitable_layout);
+           std::all_of(params.parts, params.parts + kParts, has_dense_heads);
   }
 
-  // Heads are dense, and those of an input are adjacent.
-  static bool has_suitable_layout(const Projection& part) {
-    const HeadView &own = part.heads, &cached = part.cache.heads;
-    return own.channel_stride == 1 && (part.count <= 1 || own.head_stride == part.channels) &&
-           (!cached.data || cached.channel_stride == 1);
+  static bool has_dense_heads(const Projection& part) {
+    return part.heads.channel_stride == 1 && (!part.cache.heads.data || part.cache.heads.channel_stride == 1);
   }
 
   int reserve(int bytes) {

@@ -33,6 +33,8 @@ struct Projection {
   PagedCache cache;
 
   INFINI_INLINE bool is_normed() const { return weight.values.type != Side::Type::kAbsent; }
+  // Between two heads; negative if they overlap, as v's may.
+  int64_t gap() const { return count > 1 ? heads.head_stride - channels : 0; }
 };
 
 // All of it goes to a GPU as it is.
@@ -52,6 +54,8 @@ struct RopeCacheParams {
   int64_t capacity;  // in slots
 
   INFINI_INLINE PagedSlot paged(int64_t slot) const { return {slot / page_size, slot % page_size}; }
+
+  bool has_gaps() const { return parts[kQ].gap() || parts[kK].gap() || parts[kV].gap(); }
 
   // Never 0.
   int64_t elements_in_token() const {
