@@ -122,7 +122,7 @@ def large_call(dtype, device, heads, dim, **options):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dim", [31, 32, 33, 75, 129, 511])
-@pytest.mark.parametrize("heads", [(2, 1), (19, 3), (21, 22)], ids=str)
+@pytest.mark.parametrize("heads", [(2, 2), (19, 3), (21, 22)], ids=str)
 @pytest.mark.parametrize("gaps", [(1, 1, 1), (7, 0, 2), (0, 8, 5), (0, 0, 3), (4, 70, 6)], ids=str)
 def test_gaps_between_heads_that_allow_no_packs(gaps, heads, dim, dtype):
     for normed, float8 in [("", "v"), ("qk", "k")]:
@@ -134,7 +134,21 @@ def test_gaps_between_heads_that_allow_no_packs(gaps, heads, dim, dtype):
         call.check()
 
 
-@pytest.mark.parametrize("dim", [64, 75])
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("heads", "v_dim"),
+    [((71, 2), 511), ((9, 1), 511), ((0, 5), 511), ((5, 0), 511), ((5, 3), 0), ((13, 25), 511)],
+    ids=["empty slices", "one KV head", "no q", "no k", "no channels in v", "full shared memory"],
+)
+def test_counts_of_heads_with_gaps(heads, v_dim, dtype):
+    call = large_call(dtype, "cuda", heads, 511, v_dim=v_dim, normed="qk")
+    for name in "qkv":
+        shape = getattr(call, name).shape
+        setattr(call, name, strided(shape, (shape[1] * 518 + 1, 518, 1), dtype, "cuda"))
+    call.check()
+
+
+@pytest.mark.parametrize("dim", [64, 75], ids=["chunks", "flat"])
 def test_interleaved_and_heads_first_projections(dim, dtype, device):
     call = large_call(dtype, device, (13, 13), dim, normed="qk")
     tokens = len(call.q)
