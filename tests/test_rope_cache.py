@@ -364,6 +364,13 @@ def test_offsets_past_32_bits(pages, page_stride, dim, rotary_dim, device):
     assert torch.equal(far.float(), near.float())
 
 
+def check_with_a_far_copy(call, name, far):
+    written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
+    infini_ops.rope_and_cache_(**vars(call) | written)
+    call.check()
+    assert all(torch.equal(tensor, getattr(call, key)) for key, tensor in written.items())
+
+
 @each_wide_kernel
 @pytest.mark.parametrize("name", ["q", "k", "v", "sin_table"])
 @pytest.mark.gpu
@@ -377,10 +384,7 @@ def test_rows_of_an_input_past_32_bits(name, dim, rotary_dim):
     near = getattr(call, name)
     buffer = near.new_empty(2**32 + 2**16)  # mostly never touched
     far = buffer.as_strided(near.shape, (2**31, *near.stride()[1:])).copy_(near)
-    written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
-    infini_ops.rope_and_cache_(**vars(call) | written)
-    call.check()
-    assert all(torch.equal(tensor, getattr(call, key)) for key, tensor in written.items())
+    check_with_a_far_copy(call, name, far)
 
 
 @pytest.mark.gpu
@@ -391,10 +395,7 @@ def test_odd_heads_of_an_input_past_32_bits(name, heads, head_stride):
     near = getattr(call, name)
     buffer = near.new_empty((heads - 1) * head_stride + near.numel())  # mostly never touched
     far = buffer.as_strided(near.shape, (65, head_stride, 1)).copy_(near)
-    written = {key: getattr(call, key).clone() for key in ["q", "k", "k_cache", "v_cache"]} | {name: far}
-    infini_ops.rope_and_cache_(**vars(call) | written)
-    call.check()
-    assert all(torch.equal(tensor, getattr(call, key)) for key, tensor in written.items())
+    check_with_a_far_copy(call, name, far)
 
 
 def test_both_doors_bump_the_versions_of_what_they_write(device):
